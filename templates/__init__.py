@@ -1,0 +1,1 @@
+"""Jinja2 skeletons of the emitted files, and the C that they include."""

@@ -1,0 +1,1 @@
+"""A source-to-source differentiating compiler for tensor algebra."""

@@ -1,0 +1,1 @@
+"""Derivatives and batching, as passes from program to program."""

@@ -1,0 +1,1 @@
+"""From the IR to text, one emitter per target."""

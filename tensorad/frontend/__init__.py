@@ -1,0 +1,1 @@
+"""From text and from Python to the IR."""

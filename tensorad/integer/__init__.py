@@ -1,0 +1,1 @@
+"""Exact integer mathematics on plain numbers: lattices, projections and proofs."""

@@ -1,0 +1,1 @@
+"""Kernels inside PyTorch, JAX and Dask."""
