@@ -44,3 +44,15 @@ class ShapeError(TensorADError, ValueError):
 
 class BoundsError(TensorADError, IndexError):
     """A subscript that depends on data lies outside its axis."""
+
+
+class BuildError(TensorADError):
+    """The C compiler is missing or failed, or what it built cannot be loaded."""
+
+
+class AllocationError(TensorADError, MemoryError):
+    """A result or a workspace is larger than the memory that can be had."""
+
+
+class ArgumentError(TensorADError, TypeError):
+    """A call with missing or unknown arguments, or with values of the wrong kind."""
