@@ -24,7 +24,9 @@ class CompileError(TensorADError):
     def __init__(self, message: str, span: Span | None = None, hint: str = "") -> None:
         super().__init__(message, span, hint)
         self.message, self.span, self.hint = message, span, hint
-        self.file, self.line, self.column = (span.file, span.line, span.column) if span else (None, None, None)
+        self.file = span.file if span else None
+        self.line = span.line if span else None
+        self.column = span.column if span else None
 
     def __str__(self) -> str:
         lines = [self.message]
