@@ -8,7 +8,16 @@ import re
 from functools import cache
 from importlib import resources
 
-HEADERS = ("vector.h", "vector_memory.h", "math_integer.h")
+HEADERS = (
+    "vector.h",
+    "vector_memory.h",
+    "math_integer.h",
+    "math_coefficients.h",
+    "math_basic.h",
+    "math_exp.h",
+    "math_trig.h",
+    "math_special.h",
+)
 
 _NAME = re.compile(r"\b(?:ta|TA)_\w+")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
