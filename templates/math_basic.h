@@ -37,13 +37,21 @@ TA_INLINE ta_vec ta_fma(ta_vec a, ta_vec b, ta_vec c) {
 /* x^2, kept just above the subnormal numbers, on which many processors stall. */
 TA_INLINE ta_vec ta_normal_square(ta_vec x) { return ta_fma(x, x, TA_CONST(TA_BY_TYPE(0x1p-60, 0x1p-200))); }
 
-/* c[0] + c[1] x + ...: Horner's rule on pairs of terms in x^2, which halves the latency. */
+/* c[k] + c[k + 1] x, as far as there are coefficients. */
+TA_INLINE ta_vec ta_linear(ta_vec x, const ta_real *c, int k, int count) {
+    return k + 1 < count ? ta_fma(ta_splat(c[k + 1]), x, ta_splat(c[k])) : ta_splat(c[k]);
+}
+
+/* c[0] + c[1] x + ..., by Horner's rule on groups of two or four terms, which cuts the latency. */
 TA_INLINE ta_vec ta_polynomial(ta_vec x, const ta_real *c, int count) {
-    ta_vec square = ta_normal_square(x), sum = ta_splat(c[count - 1]);
-    if (count % 2 == 0) sum = ta_fma(sum, x, ta_splat(c[count - 2]));
-#pragma GCC unroll 16
-    for (int k = (count - 1) / 2 * 2 - 2; k >= 0; k -= 2)
-        sum = ta_fma(sum, square, ta_fma(ta_splat(c[k + 1]), x, ta_splat(c[k])));
+    const int group = count > 7 ? 4 : 2;
+    ta_vec square = ta_normal_square(x), power = group == 4 ? ta_normal_square(square) : square, sum = x;
+#pragma GCC unroll 8
+    for (int k = (count - 1) / group * group; k >= 0; k -= group) {
+        ta_vec terms = ta_linear(x, c, k, count);
+        if (group == 4 && k + 2 < count) terms = ta_fma(ta_linear(x, c, k + 2, count), square, terms);
+        sum = k + group < count ? ta_fma(sum, power, terms) : terms;
+    }
     return sum;
 }
 #define TA_POLY(x, c) ta_polynomial(x, c, sizeof c / sizeof *c)
@@ -78,16 +86,16 @@ TA_INLINE ta_vec ta_vsign(ta_vec x) {
     return ta_select(ta_lt(zero, x), ta_splat(1), ta_select(ta_lt(x, zero), ta_splat(-1), ta_vabs(x)));
 }
 
-/* The first choice compiles to one instruction; the test for NaN is well predicted. */
-TA_INLINE ta_real ta_max(ta_real a, ta_real b) {
-    ta_real larger = b > a ? b : a;
-    return __builtin_expect(b != b, 0) ? b : larger;
+/* The empty asm keeps this a well-predicted branch; a conditional move would triple the latency of ta_max. */
+TA_INLINE ta_real ta_unless_nan(ta_real x, ta_real result) {
+    if (__builtin_expect(x == x, 1)) return result;
+    __asm__ volatile("");
+    return x;
 }
 
-TA_INLINE ta_real ta_min(ta_real a, ta_real b) {
-    ta_real smaller = b < a ? b : a;
-    return __builtin_expect(b != b, 0) ? b : smaller;
-}
+TA_INLINE ta_real ta_max(ta_real a, ta_real b) { return ta_unless_nan(b, b > a ? b : a); }
+
+TA_INLINE ta_real ta_min(ta_real a, ta_real b) { return ta_unless_nan(b, b < a ? b : a); }
 
 TA_INLINE ta_vec ta_vrelu(ta_vec x) { return ta_at_least(x, ta_splat(0)); }
 

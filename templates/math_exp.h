@@ -1,4 +1,5 @@
-/* Exponentials, logarithms, and what follows from them. */
+/* Exponentials, logarithms, and what follows from them.
+   A scalar function takes a lane of the vector one where that has a lower latency than libm. */
 
 #define TA_LOG2_E TA_CONST(1.4426950408889634)
 
@@ -62,7 +63,7 @@ TA_INLINE ta_vec ta_vexpm1(ta_vec x) {
     return ta_copysign(ta_scale(sum, n, ta_mask_splat(1)), x);
 }
 
-TA_INLINE ta_real ta_expm1(ta_real x) { return TA_LIBM(expm1)(x); }
+TA_INLINE ta_real ta_expm1(ta_real x) { return ta_vexpm1(ta_splat(x))[0]; }
 
 /* x = mantissa 2^exponent, with the mantissa in [0.75, 1.5). Where log(x) is not finite, the exponent equals it. */
 typedef struct { ta_vec mantissa, exponent; } ta_factors;
@@ -156,7 +157,7 @@ TA_INLINE ta_vec ta_vsinh(ta_vec x) {
     return ta_times_sign(ta_select(ta_lt(size, ta_splat(1)), near, half - TA_CONST(0.25) / half), x);
 }
 
-TA_INLINE ta_real ta_sinh(ta_real x) { return TA_LIBM(sinh)(x); }
+TA_INLINE ta_real ta_sinh(ta_real x) { return ta_vsinh(ta_splat(x))[0]; }
 
 /* log1p(f); or log(2x) where x is so large that f may have overflowed. */
 TA_INLINE ta_vec ta_log1p_or_log_twice(ta_vec f, ta_vec x) {

@@ -36,7 +36,8 @@ TA_INLINE ta_vec ta_vlgamma(ta_vec x) {
     for (int k = 2; k < 7; k++) product = ta_select(ta_lt(TA_CONST(k), steps), product * (t + (ta_real)k), product);
     ta_vec logarithm = ta_vlog(product);
     ta_vec near = ta_fma(t, TA_POLY(t, ta_lgamma_poly), ta_select(below, -logarithm, logarithm));
-    ta_vec tail = ta_fma(inverse, TA_POLY(ta_normal_square(inverse), ta_lgamma_far_poly), TA_CONST(0.41893853320467274));
+    ta_vec z = ta_normal_square(inverse);
+    ta_vec tail = ta_fma(inverse, TA_POLY(z, ta_lgamma_far_poly), TA_CONST(0.41893853320467274));
     ta_vec result = ta_select(far, ta_fma(x - TA_CONST(0.5), logarithm - 1, tail), near);
     return ta_patch_rare(result, ta_lt(x, ta_splat(0)), ta_lgamma, x);
 }
@@ -71,34 +72,41 @@ TA_INLINE ta_vec ta_vdigamma(ta_vec x) {
     return ta_patch_rare(ta_digamma_positive(x), ta_lt(x, ta_splat(0)), ta_digamma, x);
 }
 
-/* The sum of (x + k)^-s over k >= 0, for x > 0: the first terms, then the Euler-Maclaurin formula. */
-TA_OUTLINE double ta_hurwitz_zeta(int s, double x) {
-    static const double bernoulli[] = { /* B(2k) / (2k)! */
+/* (n - 1)! / x^n, built so that the factorial cannot overflow on its own. */
+TA_INLINE ta_vec ta_factorial_over_power(int n, ta_vec inverse) {
+    ta_vec product = inverse;
+    for (int k = 1; k < n; k++) product *= inverse * (ta_real)k;
+    return product;
+}
+
+/* The sum of n! / (x + k)^(n+1) over k >= 0, for x >= 0: the first terms, then the Euler-Maclaurin formula. */
+TA_OUTLINE ta_vec ta_polygamma_size(int n, ta_vec x) {
+    static const ta_real bernoulli[] = { /* B(2k) / (2k)! */
         1 / 12.0, -1 / 720.0, 1 / 30240.0, -1 / 1209600.0, 1 / 47900160.0, -691 / 1307674368000.0,
         1 / 74724249600.0, -3617 / 10670622842880000.0, 43867 / 5109094217170944000.0};
-    double sum = 0, tail = 0;
-    for (; x < 8 + s; x++) sum += __builtin_powi(1 / x, s);
-    double inverse = 1 / x, factor = s * inverse * inverse;
-    for (int k = 0; k < 9; k++) {
-        tail += bernoulli[k] * factor;
-        factor *= (s + 2 * k + 1) * (s + 2 * k + 2) * inverse * inverse;
-    }
-    return sum + __builtin_powi(inverse, s - 1) * (1.0 / (s - 1) + (inverse / 2 + tail));
+    const int first_terms = n + TA_BY_TYPE(3, 9);
+    ta_vec inverse = 1 / (x + (ta_real)first_terms), square = ta_normal_square(inverse), series = {0};
+    for (int k = TA_BY_TYPE(4, 8); k >= 0; k--)
+        series = (series + bernoulli[k]) * (square * (ta_real)((n + 2 * k) * (n + 2 * k + 1)));
+    ta_vec sum = ta_factorial_over_power(n, inverse) * (1 + (inverse * ((ta_real)n / 2) + series));
+    for (int k = first_terms - 1; k >= 0; k--) sum += ta_factorial_over_power(n + 1, 1 / (x + (ta_real)k));
+    return sum;
 }
 
-/* (-1)^(n+1) n! zeta(n + 1, x). The terms of a negative x are a difference of two sums over positive ones. */
+/* The terms of a negative x are those on either side of 0, less those beyond x. */
 TA_OUTLINE ta_real ta_polygamma(ta_real n, ta_real x) {
-    if (!(n >= 1)) return n == 0 ? ta_digamma(x) : NAN;
-    int s = n < 171 ? (int)n + 1 : 172; /* 171! is infinite already */
-    double sign = fmod(n, 2) == 1 ? 1 : -1, factor = sign, whole = floor(x);
-    for (int k = 2; k < s; k++) factor *= k;
-    if (!(x <= 0)) return (ta_real)(factor * ta_hurwitz_zeta(s, x));
-    if (x == whole) return (ta_real)(factor * INFINITY);
-    double around = ta_hurwitz_zeta(s, x - whole) + sign * ta_hurwitz_zeta(s, whole + 1 - x);
-    return (ta_real)(factor * (around - sign * ta_hurwitz_zeta(s, 1.0 - x)));
+    if (!(n >= 1) || x != x) return n == 0 ? ta_digamma(x) : NAN;
+    ta_real sign = n / 2 == ta_floor(n / 2) ? -1 : 1, whole = ta_floor(x);
+    if (n > 170 || (x <= 0 && x == whole)) return sign * INFINITY; /* as SciPy, whose n! overflows */
+    if (x > 0) return sign * ta_polygamma_size((int)n, ta_splat(x))[0];
+    ta_vec sides = ta_select(ta_lanes_below(1), ta_splat(x - whole), ta_splat(whole + 1 - x));
+    ta_vec around = ta_polygamma_size((int)n, sides);
+    return sign * around[0] + around[1] - ta_polygamma_size((int)n, ta_splat(1 - x))[0];
 }
 
-TA_INLINE ta_vec ta_vpolygamma(ta_vec n, ta_vec x) {
+TA_OUTLINE ta_vec ta_vpolygamma(ta_vec n, ta_vec x) {
+    if (n[0] >= 1 && n[0] <= 170 && !ta_any(ta_or(ta_ne(n, ta_splat(n[0])), ta_lt(x, ta_splat(0)))))
+        return ta_polygamma_size((int)n[0], x) * (ta_real)((int)n[0] % 2 ? 1 : -1);
     for (int l = 0; l < TA_LANES; l++) x[l] = ta_polygamma(n[l], x[l]);
     return x;
 }

@@ -199,7 +199,8 @@ TA_INLINE ta_vec ta_at_most(ta_vec x, ta_vec limit) {
 #define TA_NEON1(name, result, a) \
     __asm__(name " " TA_NEON_REGISTER(0) "," TA_NEON_REGISTER(1) : "=w"(result) : "w"(a))
 #define TA_NEON2(name, result, a, b) \
-    __asm__(name " " TA_NEON_REGISTER(0) "," TA_NEON_REGISTER(1) "," TA_NEON_REGISTER(2) : "=w"(result) : "w"(a), "w"(b))
+    __asm__(name " " TA_NEON_REGISTER(0) "," TA_NEON_REGISTER(1) "," TA_NEON_REGISTER(2) \
+            : "=w"(result) : "w"(a), "w"(b))
 
 TA_INLINE ta_vec ta_vmax(ta_vec a, ta_vec b) {
 #ifdef __aarch64__

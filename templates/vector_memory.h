@@ -1,17 +1,23 @@
 /* Masked, strided and transposing moves. A lane that is off reads as 0 and touches no memory. */
 
+/* Hides an address from GCC, which would warn of the bounds of lanes that are off,
+   and at -O3 would merge the lanes' stores into an instruction that faults on them. */
+#define TA_HIDE(pointer) __asm__("" : "+r"(pointer))
+
 TA_INLINE ta_vec ta_load_lanes(const ta_real *p, int64_t stride, ta_mask m) {
     ta_vec v = {0};
-    __asm__("" : "+r"(p)); /* or GCC warns of the bounds of lanes that are off */
-    for (int l = 0; l < TA_LANES; l++)
+    for (int l = 0; l < TA_LANES; l++) {
+        TA_HIDE(p);
         if (ta_lane_on(m, l)) v[l] = p[l * stride];
+    }
     return v;
 }
 
 TA_INLINE void ta_store_lanes(ta_real *p, int64_t stride, ta_vec v, ta_mask m) {
-    __asm__("" : "+r"(p)); /* or GCC warns of the bounds of lanes that are off */
-    for (int l = 0; l < TA_LANES; l++)
+    for (int l = 0; l < TA_LANES; l++) {
+        TA_HIDE(p);
         if (ta_lane_on(m, l)) p[l * stride] = v[l];
+    }
 }
 
 TA_INLINE ta_vec ta_load_masked(const ta_real *p, ta_mask m) {
@@ -20,6 +26,8 @@ TA_INLINE ta_vec ta_load_masked(const ta_real *p, ta_mask m) {
 #elif TA_X86 == 256
     return TA_IA32(maskload, 256)((const void *)p, m);
 #else
+    TA_HIDE(p);
+    if (!ta_any(ta_not(m))) return ta_load(p);
     return ta_load_lanes(p, 1, m);
 #endif
 }
@@ -30,7 +38,9 @@ TA_INLINE void ta_store_masked(ta_real *p, ta_vec v, ta_mask m) {
 #elif TA_X86 == 256
     TA_IA32(maskstore, 256)((void *)p, m, v);
 #else
-    ta_store_lanes(p, 1, v, m);
+    TA_HIDE(p);
+    if (ta_any(ta_not(m))) ta_store_lanes(p, 1, v, m);
+    else ta_store(p, v);
 #endif
 }
 

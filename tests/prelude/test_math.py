@@ -146,7 +146,7 @@ def samples(name, dtype):
     if name == "pow":  # results of every size
         arguments[1] = (rng.uniform(-1, 1, count) * np.log(np.finfo(dtype).max) / np.log(arguments[0])).astype(dtype)
     if name == "polygamma":
-        arguments[0] = rng.integers(1, 5, count).astype(dtype)
+        arguments[0] = rng.integers(1, 5, count // WIDEST).repeat(WIDEST).astype(dtype)
     if name == "erfc":
         arguments[0] = arguments[0].clip(-100, 100)
     if not function.exact:

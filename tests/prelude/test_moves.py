@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.prelude_targets import SANITIZED, TARGETS, Target
 
-BUILDS = TARGETS | {"sanitized": Target("cc", SANITIZED)}
+BUILDS = TARGETS | {"sanitized": Target("cc", SANITIZED), "eager": Target("cc", "-O3 -march=native")}
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
