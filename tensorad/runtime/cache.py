@@ -11,6 +11,7 @@ import shutil
 import stat
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,20 +27,25 @@ _written_since_trim: dict[Path, int] = {}
 
 def key(*parts: object) -> str:
     """The key of whatever `parts` determine. Their `repr` must be complete, and the same in every process."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+    return digest(ascii(parts).encode())
+
+
+def digest(content: bytes) -> str:
+    """A short name for these bytes."""
+    return hashlib.sha256(content).hexdigest()
 
 
 @functools.cache
 def code_version() -> str:
     """A digest of tensorad's own code and templates: a part of the key of anything that they generate."""
-    digest = hashlib.sha256()
+    code = hashlib.sha256()
     for root in (Path(__file__).parent.parent, Path(tensorad.templates.__file__).parent):
         for parent, folders, files in os.walk(root):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             for name in sorted(files):
                 with suppress(OSError), open(os.path.join(parent, name), "rb") as file:
-                    digest.update(file.read())
-    return digest.hexdigest()
+                    code.update(file.read())
+    return code.hexdigest()
 
 
 def location() -> Path:
@@ -97,6 +103,13 @@ def write(key: str, content: bytes) -> None:
         if _written_since_trim[parent] > limit // 16:
             _written_since_trim[parent] = 0
             _trim(parent, limit - limit // 16)
+
+
+def remember(key: str, compute: Callable[[], bytes]) -> bytes:
+    """The entry under the key, computed and stored if it is missing."""
+    if (content := read(key)) is None:
+        write(key, content := compute())
+    return content
 
 
 def usage() -> tuple[int, int]:

@@ -224,11 +224,8 @@ def _scratch(parent: Path | None) -> Iterator[Path]:
 def _ffi(declarations: str) -> Any:
     """cffi's view of C declarations, through the module that it precompiles them to: parsing them is slow."""
     key = cache.key("declarations", declarations, _cffi_backend.__version__, sys.version)
-    if (module := cache.read(key)) is None:
-        module = _precompile(declarations)
-        cache.write(key, module)
     namespace: dict[str, Any] = {}
-    exec(module, namespace)
+    exec(cache.remember(key, lambda: _precompile(declarations)), namespace)
     return namespace["ffi"]
 
 

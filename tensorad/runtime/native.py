@@ -1,0 +1,105 @@
+"""Compiled kernels: loading hosted C, and calling it on the process's thread pool.
+
+Hosted C defines `ta_bytes` (the size of its workspace) and `ta_run`; templates/entry.c exports them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import _cffi_backend as backend
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorad.runtime import cache, host, launcher, memory, toolchain
+
+# Spelling these types out spares every process a C parser.
+_ffi = backend.FFI()
+_BYTES = _ffi.typeof("char[]")
+_POINTERS = _ffi.typeof("void *[]")
+_THREADS_FUNCTION = _ffi.typeof("void *(*)(int)")
+_BYTES_FUNCTION = _ffi.typeof("size_t (*)(void *, void *)")
+_RUN_FUNCTION = _ffi.typeof("int (*)(void *, void *, void *, void *)")
+
+_BYTE = np.dtype(np.uint8)
+
+_pool: dict[str, Any] = {}
+_loaded: dict[str, "Library"] = {}
+
+
+class Library:
+    """One compiled kernel. Its code stays loaded for the life of the process."""
+
+    def __init__(self, library: bytes, threads: Any) -> None:
+        self._symbols = toolchain.open_symbols(library)
+        self.bytes_function = self._symbols.load_function(_BYTES_FUNCTION, "tensorad_bytes")
+        self.run_function = self._symbols.load_function(_RUN_FUNCTION, "tensorad_run")
+        self.threads = threads
+
+
+class Call:
+    """A kernel at given sizes, with the results that it then has."""
+
+    def __init__(self, library: Library, sizes: Sequence[int], results: Sequence[memory.Request]) -> None:
+        self._library = library
+        self._sizes = np.array(sizes, np.int64)
+        self._sizes_pointer = _ffi.from_buffer(_BYTES, self._sizes)
+        workspace = library.bytes_function(self._sizes_pointer, library.threads)
+        self._buffers = (*results, memory.Request((workspace + memory.ALIGNMENT,), _BYTE, "the workspace"))
+        memory.require_room(self._buffers)
+        self.launch = launcher.Launch(
+            self._buffers, _address(library.run_function), self._sizes, _address(library.threads)
+        )
+
+    def __call__(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]] | None:
+        """The results for C-contiguous, aligned inputs; None if one of the kernel's run-time checks failed."""
+        buffers = [memory.empty(request) for request in self._buffers]
+        *data, work = [_ffi.from_buffer(_BYTES, array) for array in (*inputs, *buffers)]
+        aligned = work + -_address(work) % memory.ALIGNMENT
+        status = self._library.run_function(
+            self._sizes_pointer, _ffi.new(_POINTERS, data), aligned, self._library.threads
+        )
+        return None if status else buffers[:-1]
+
+
+def load(generate: Callable[[], str], depends_on: object = None) -> Library:
+    """The kernel whose hosted C `generate` gives.
+
+    If `depends_on` determines that text, given tensorad's own code, then a warm start does not call `generate`.
+    """
+    with _support() as threads:
+        identity = toolchain.require().identity
+        if depends_on is None:
+            library = _build(generate())
+        else:
+            key = cache.key("kernel", identity, cache.code_version(), depends_on)
+            library = cache.remember(key, lambda: _build(generate()))
+        digest = cache.digest(library)
+        if digest not in _loaded:
+            _loaded[digest] = Library(library, threads())
+        return _loaded[digest]
+
+
+def _build(source: str) -> bytes:
+    return toolchain.build(source + toolchain.template("entry.c"))
+
+
+@contextmanager
+def _support() -> Iterator[Callable[[], Any]]:
+    """Build the pool and the launcher beside the first kernel, and give the function that waits for the pool."""
+    if _pool:
+        yield lambda: _pool["threads"]
+        return
+    with toolchain.building(toolchain.template("pool.c"), ["-pthread"]) as finish, launcher.loading():
+
+        def threads() -> Any:
+            symbols = toolchain.open_symbols(finish())
+            create = symbols.load_function(_THREADS_FUNCTION, "tensorad_threads")
+            # Of two first callers one wins. The other's pool is never used, so it starts no threads.
+            return _pool.setdefault("threads", create(host.thread_count()))
+
+        yield threads
+
+
+def _address(pointer: Any) -> int:
+    return int(_ffi.cast("uintptr_t", pointer))
