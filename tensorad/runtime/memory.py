@@ -67,12 +67,15 @@ class Blocks:
         if self._lock.locked():  # never wait: the caller may be a signal handler that interrupted the holder
             return _Block(size).array(request)
         with self._lock:
-            for block in self._recent:
-                if size <= block.capacity <= size + size // 4 and block.is_free():
-                    self._recent.remove(block)
-                    self._recent.insert(0, block)
-                    return block.array(request)
-            return self._add(size).array(request)
+            return (self._find(size) or self._add(size)).array(request)
+
+    def _find(self, size: int) -> _Block | None:
+        for block in self._recent:
+            if size <= block.capacity <= size + size // 4 and block.is_free():
+                self._recent.remove(block)
+                self._recent.insert(0, block)
+                return block
+        return None
 
     def _add(self, size: int) -> _Block:
         try:
