@@ -20,7 +20,7 @@ def share_equal_tensors(program: Program, named_too: bool = False) -> Program:
         tensor = tensors[name] = redirected(tensors[name], renamed)
         if name in differentiated:
             continue
-        key = (tensor.shape, tensor.kind, tensor.reduction, tensor.derivative, *map(_canonical, tensor.statements))
+        key = (tensor.shape, tensor.kind, tensor.reduction, tensor.derivative, *map(canonical, tensor.statements))
         if first.setdefault(key, name) != name and (tensor.generated or named_too) and name not in program.outputs:
             renamed[name] = first[key]
     repeated_checks = [name for name in renamed if tensors[name].reduction is Reduction.FAULT]
@@ -44,7 +44,7 @@ def redirect(statement: Statement, names: Mapping[str, str]) -> Statement:
     return statement.map(lambda expr: rewrite(expr, moved) if expr.has_reads else expr)
 
 
-def _canonical(statement: Statement) -> Hashable:
+def canonical(statement: Statement) -> Hashable:
     """The same for statements that differ only in the names of their indices."""
     order = dict.fromkeys([*(s for s in statement.subscripts if isinstance(s, Index)), *statement.indices])
     plain = statement.rename({index: Index(f"#{position}") for position, index in enumerate(order)})

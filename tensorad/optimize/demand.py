@@ -1,0 +1,74 @@
+"""Computing only the elements that are read.
+
+S[i,j] = ...;  Z[i] = max_{j <= i} S[i,j]    needs S only where j <= i
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tensorad.ir.build import conjuncts, equal, linear_form
+from tensorad.ir.domain import exists, implies, is_affine
+from tensorad.ir.expr import Apply, Expr, Index, Read, Variable, reads, substitute
+from tensorad.ir.order import guarded_reads, recurrent_tensors, tensor_components
+from tensorad.ir.program import Program, Statement, Tensor
+from tensorad.optimize.temporaries import is_bound
+
+Region = tuple[Expr, ...]  # conditions on `coordinates`
+
+
+def coordinates(tensor: Tensor) -> tuple[Index, ...]:
+    return tuple(Index(f"#{axis}") for axis in range(tensor.rank))
+
+
+def at(region: Region, tensor: Tensor, subscripts: Sequence[Expr]) -> Region:
+    position = dict(zip(coordinates(tensor), subscripts, strict=True))
+    return conjuncts(*(substitute(condition, position) for condition in region))
+
+
+def narrow(program: Program) -> tuple[Program, dict[str, Region]]:
+    """The program without work on elements that are never read, and for each tensor where it may be read."""
+    whole = set(program.roots) | set(recurrent_tensors(program))
+    images: dict[str, list[Region]] = defaultdict(list)
+    regions: dict[str, Region] = {}
+    tensors = []
+    for name in reversed([name for names in tensor_components(program) for name in names]):
+        tensor = program.tensors[name]
+        region = regions[name] = () if name in whole else _hull(images[name], tensor, program.facts)
+        if static := tuple(condition for condition in region if not condition.has_reads):
+            tensor = tensor.with_statements(s.where(*at(static, tensor, s.subscripts)) for s in tensor.statements)
+        tensors.append(tensor)
+        for statement in tensor.statements:
+            for read, guard in guarded_reads(statement).items():
+                if read.tensor not in program.inputs and () not in images[read.tensor]:
+                    images[read.tensor].append(_image(program, statement, read, guard))
+    return program.with_tensors(tensors), regions
+
+
+def _image(program: Program, statement: Statement, read: Read, guard: Sequence[Expr]) -> Region:
+    """Linear conditions that hold at every element that the read reaches."""
+    tensor = program.tensors[read.tensor]
+    context = (*program.facts, tensor.contains(coordinates(tensor)))
+    pairs = [(arg, x) for arg, x in zip(read.args, coordinates(tensor), strict=True) if is_affine(arg)]
+    bare = {arg: x for arg, x in pairs if isinstance(arg, Index)}
+    if len(bare) == len(pairs) and all(c.indices <= bare.keys() or c.indices.isdisjoint(bare) for c in guard):
+        found: Iterable[Expr] = (substitute(c, bare) for c in guard if c.indices <= bare.keys())
+    else:
+        found = conjuncts(exists(statement.indices, (*guard, *(equal(arg, x) for arg, x in pairs)), context))
+    useful = [c for c in found if c.indices and _is_linear(c) and not implies(context, c)]
+    # Bounds that an input gives, as in a sparse row, are known before anything is computed.
+    given = [c for c in statement.conditions if c.has_reads and is_bound(c) and c.indices <= bare.keys()]
+    return (*useful, *(substitute(c, bare) for c in given if all(r.tensor in program.inputs for r in reads(c))))
+
+
+def _is_linear(condition: Expr) -> bool:
+    if not (isinstance(condition, Apply) and condition.op in ("ge0", "eq0")):
+        return False
+    return all(isinstance(term, Variable) or not term.indices for term in linear_form(condition.args[0])[0])
+
+
+def _hull(images: Sequence[Region], tensor: Tensor, facts: Sequence[Expr]) -> Region:
+    context = (*facts, tensor.contains(coordinates(tensor)))
+    candidates = dict.fromkeys(condition for image in images for condition in image)
+    return tuple(c for c in candidates if all(implies((*context, *image), c) for image in images))

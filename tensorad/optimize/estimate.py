@@ -1,0 +1,86 @@
+"""Rough sizes and costs, for choosing between programs that mean the same. No result depends on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from tensorad.ir.build import linear_form
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, sizes, substitute
+from tensorad.ir.functions import FUNCTIONS
+from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
+from tensorad.ir.program import Program, Statement, Tensor
+
+LARGE = 2048  # stands for a size of which nothing is known
+SHORT = 32  # a loop of at most this many steps is a candidate for unrolling
+DATA_DEPENDENT_TRIPS = 16
+EXPENSIVE = 10  # an operation of this cost is worth a store and a load to avoid
+
+
+def operation_cost(node: Expr) -> int:
+    """About how many vector instructions one node takes, without its arguments."""
+    if not isinstance(node, Apply):
+        return 0
+    if node.op in FUNCTIONS:
+        return FUNCTIONS[node.op].cost
+    return int(node.op in ("select", "when", "lt", "le", "eq") and node.has_reads)
+
+
+def cost(*exprs: Expr) -> int:
+    return sum(map(operation_cost, postorder(*exprs)))
+
+
+class Estimates:
+    """Answers for one program at typical values of its sizes."""
+
+    def __init__(self, program: Program, typical: Mapping[str, int]) -> None:
+        self.sizes: dict[Expr, int] = {Size(size.name): typical.get(size.name, LARGE) for size in program.sizes}
+        self._trips: dict[object, tuple[dict[Index, float], dict[Expr, int]]] = {}
+        # In N-K+1, the filter K is surely shorter than the signal N.
+        for node in postorder(*(extent for tensor in program.tensors.values() for extent in tensor.shape)):
+            if isinstance(node, Affine):
+                terms = [(term, c) for term, c in linear_form(node)[0].items() if term in self.sizes]
+                gain = sum(c * self.sizes[term] for term, c in terms if c > 0)
+                for term, c in terms:
+                    if c < 0 < gain:
+                        self.sizes[term] = max(1, min(self.sizes[term], gain // (-4 * c)))
+
+    def value(self, expr: Expr, point: Mapping[Expr, int] | None = None) -> int | None:
+        """An integer expression at the typical sizes; None if it needs data, or an index that `point` lacks."""
+        if isinstance(expr, Const):
+            return int(expr.value)
+        values = {size: self.sizes.get(size, LARGE) for size in sizes(expr)} | dict(point or {})
+        result = substitute(expr, {variable: Const(value) for variable, value in values.items()})
+        return int(result.value) if isinstance(result, Const) else None
+
+    def extent(self, expr: Expr) -> int:
+        return max(self.value(expr) or 0, 1)
+
+    def elements(self, tensor: Tensor) -> int:
+        return math.prod(map(self.extent, tensor.shape))
+
+    def trips(self, statement: Statement) -> dict[Index, float]:
+        """How long each loop runs, with the loops around it half way through."""
+        return self.walk(statement.indices, statement.conditions)[0]
+
+    def work(self, statement: Statement, indices: Iterable[Index] | None = None) -> float:
+        trips = self.trips(statement)
+        return math.prod(trips[index] for index in (trips if indices is None else indices))
+
+    def walk(self, indices: Sequence[Index], conditions: Sequence[Expr]) -> tuple[dict[Index, float], dict[Expr, int]]:
+        """The length of each loop, and the point in the middle of the domain."""
+        key = (tuple(indices), tuple(conditions))
+        if key not in self._trips:
+            try:
+                loops = loop_nest(indices, conditions)[0]
+            except UnboundedError:
+                loops = loop_nest(bounded_order(indices, conditions), conditions)[0]
+            trips: dict[Index, float] = {}
+            middle: dict[Expr, int] = {}
+            for loop in loops:
+                lower, upper = self.value(loop.lower, middle), self.value(loop.upper, middle)
+                if lower is None or upper is None:
+                    lower, upper = 0, DATA_DEPENDENT_TRIPS
+                trips[loop.index], middle[loop.index] = max(upper - lower, 1), (lower + upper) // 2
+            self._trips[key] = trips, middle
+        return self._trips[key]
