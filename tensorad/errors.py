@@ -58,3 +58,7 @@ class AllocationError(TensorADError, MemoryError):
 
 class ArgumentError(TensorADError, TypeError):
     """A call with missing or unknown arguments, or with values of the wrong kind."""
+
+
+class OptionError(TensorADError, ValueError):
+    """An option whose value is none of those on offer."""
