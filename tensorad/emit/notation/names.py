@@ -67,6 +67,11 @@ class Names:
     def size(self, name: str) -> str:
         return self._sizes.get(name) or identifier(name)
 
+    @property
+    def functions(self) -> list[UserFunction]:
+        """Those that were given a spelling, in that order."""
+        return list(self._functions)
+
     def function(self, function: UserFunction) -> str:
         if function not in self._functions:
             wanted = identifier(function.name)

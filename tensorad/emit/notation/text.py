@@ -119,8 +119,8 @@ class Writer:
                 word = "and " if isinstance(node, tree.And) else "or "
                 yield from [part for x in operands for part in (SPACE, word, self.group(x, Level.NOT))][2:]
             case tree.Cases(branches, otherwise):
-                for value, condition in branches:
-                    yield Group(self.group(value, Level.OR), SPACE, "if ", self.group(condition, Level.OR))
+                for result, condition in branches:
+                    yield Group(self.group(result, Level.OR), SPACE, "if ", self.group(condition, Level.OR))
                     yield from (SPACE, "else ")
                 yield self.group(otherwise)
             case tree.Reduce(name, _, _, body):

@@ -1,0 +1,89 @@
+"""What the language makes of a read: whether it is safe as it stands, and which range it gives an index.
+
+The IR reads 0 outside a tensor, where the language must be told so with `pad`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorad.ir.build import all_of, in_range, negate
+from tensorad.ir.domain import exists, implies, is_affine
+from tensorad.ir.expr import Apply, Const, Expr, Index, Read, reads, substitute
+from tensorad.ir.program import Program, Reduction, Statement
+
+
+def unclamped(extent: Expr) -> Expr:
+    """`max(0, e)` as `e`, which is the same as the end of a range."""
+    match extent:
+        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
+            return inner
+    return extent
+
+
+class Checks:
+    """A program's run-time checks. Compiling the printed text derives them again from the reads without `pad`."""
+
+    def __init__(self, program: Program) -> None:
+        self._by_tensors: dict[frozenset[str], list[Statement]] = defaultdict(list)
+        for tensor, statement in program.statements():
+            if tensor.reduction is Reduction.FAULT:
+                self._by_tensors[_tensors_in(statement.body)].append(statement)
+
+    def is_safe(self, read: Read, shape: Sequence[Expr], known: Sequence[Expr]) -> bool:
+        """Whether the read is in bounds, or else the call fails anyway."""
+        return all(
+            implies(known, in_range(subscript, extent)) or self._is_checked(subscript, extent, known)
+            for subscript, extent in zip(read.args, shape, strict=True)
+        )
+
+    def _is_checked(self, subscript: Expr, extent: Expr, known: Sequence[Expr]) -> bool:
+        outside = (*known, negate(in_range(subscript, extent)))
+        for check in self._by_tensors.get(_tensors_in(subscript), ()):
+            if (match := _match(check.body, subscript)) is None:
+                continue
+            if implies(outside, substitute(all_of(*check.conditions), match)):  # at the indices of the same name
+                return True
+            others = {index: Index(f"#{index.name}") for index in check.indices if index not in match}
+            fails = substitute(all_of(*check.conditions), match | others)
+            if is_affine(fails, others.values()) and implies(outside, exists(others.values(), [fails])):
+                return True
+        return False
+
+
+def _tensors_in(expr: Expr) -> frozenset[str]:
+    return frozenset(read.tensor for read in reads(expr))
+
+
+def _match(pattern: Expr, expr: Expr) -> dict[Index, Expr] | None:
+    """Values of the pattern's indices that make it `expr`."""
+    found: dict[Index, Expr] = {}
+    pending = [(pattern, expr)]
+    while pending:
+        part, other = pending.pop()
+        if isinstance(part, Index):
+            found.setdefault(part, other)
+        elif not part.indices <= found.keys():
+            pending += zip(part.args, other.args, strict=False)
+    return found if substitute(pattern, found) is expr else None
+
+
+@dataclass(frozen=True)
+class Use:
+    """A subscript that mentions an index."""
+
+    axis: tuple[str, int]
+    extent: Expr
+    is_bare: bool
+    is_guarded: bool
+
+
+def is_inferred(end: Expr, uses: Sequence[Use]) -> bool:
+    """Whether an index with these uses surely gets this end with no bound stated, from the axes it subscripts bare."""
+    bare = [use for use in uses if use.is_bare]
+    shifted = {use.axis for use in uses if not use.is_bare}
+    if not bare or any(unclamped(use.extent) is not unclamped(end) for use in bare):
+        return False
+    return not shifted or any(not use.is_guarded and use.axis not in shifted for use in bare)
