@@ -62,3 +62,7 @@ class ArgumentError(TensorADError, TypeError):
 
 class OptionError(TensorADError, ValueError):
     """An option whose value is none of those on offer."""
+
+
+class DerivativeError(TensorADError, AssertionError):
+    """A derivative that disagrees with finite differences."""
