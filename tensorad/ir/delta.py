@@ -244,18 +244,25 @@ def _by_smith_form(statement: Statement, unknowns: list[Index]) -> Statement:
         return statement
     matrix = [[solve_for(index, value)[0] for index in alpha] for value in system]
     beta = [affine(zip(alpha, row, strict=True)) - value for row, value in zip(matrix, system, strict=True)]
+    taken = {index.name for expr in statement.exprs for index in expr.indices}
+    free = []
+    for _ in range(len(alpha) - smith_form(matrix).rank):
+        free.append(Index(fresh_name("z", taken)))
+        taken.add(free[-1].name)
+    values, solvable = smith_solution(matrix, beta, free)
+    solution = dict(zip(alpha, values, strict=True))
+    others = [c for c in statement.conditions if c not in map(is_zero, system)]
+    solved = _without(replace(statement, conditions=conjuncts(*others, *solvable)), solution, free)
+    return statement if solved is None else solved
+
+
+def smith_solution(
+    matrix: Sequence[Sequence[int]], beta: Sequence[Expr], free: Sequence[Index]
+) -> tuple[list[Expr], list[Expr]]:
+    """Every α with `matrix·α = β`, as the `free` indices vary, and the conditions on β for there to be any."""
     smith = smith_form(matrix)
     turned = [affine(zip(beta, row, strict=True)) for row in smith.left]
     fixed = list(zip(turned, smith.divisors, strict=False))
     solvable = [is_zero(mod(value, divisor)) for value, divisor in fixed] + list(map(is_zero, turned[smith.rank :]))
-
-    taken = {index.name for expr in statement.exprs for index in expr.indices}
-    free = []
-    for _ in range(len(alpha) - smith.rank):
-        free.append(Index(fresh_name("z", taken)))
-        taken.add(free[-1].name)
     y = [*(floordiv(value, divisor) for value, divisor in fixed), *free]
-    solution = {index: affine(zip(y, row, strict=True)) for index, row in zip(alpha, smith.right, strict=True)}
-    others = [c for c in statement.conditions if c not in map(is_zero, system)]
-    solved = _without(replace(statement, conditions=conjuncts(*others, *solvable)), solution, free)
-    return statement if solved is None else solved
+    return [affine(zip(y, row, strict=True)) for row in smith.right], solvable

@@ -212,6 +212,11 @@ class Program:
         live = self.ancestors((*self.roots, *self.inputs))
         return replace(self, tensors={name: tensor for name, tensor in self.tensors.items() if name in live})
 
+    def without_checks(self) -> Program:
+        """Only what the outputs need."""
+        tensors = {name: tensor for name, tensor in self.tensors.items() if tensor.reduction is not Reduction.FAULT}
+        return replace(self, tensors=tensors).pruned()
+
     def __reduce__(self) -> tuple[Any, ...]:
         # With every node listed after its arguments, pickling a deep expression does not recurse.
         return _unpickle, (list(postorder(*self.exprs())), *(getattr(self, each.name) for each in fields(self)))
