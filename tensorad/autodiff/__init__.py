@@ -1,1 +1,12 @@
-"""Derivatives and batching, as passes from program to program."""
+"""Derivatives and batching, as passes from a program to a program. They nest freely.
+
+`scalar` has the chain rule for one expression, `linearise` applies it to each statement, and `sweep` carries a seed
+through the result in either direction. `transforms` packages that for callers.
+"""
+
+from tensorad.autodiff.batching import vmap
+from tensorad.autodiff.lowering import lower
+from tensorad.autodiff.residuals import Split, split_jvp, split_vjp
+from tensorad.autodiff.transforms import grad, hessian, hvp, jacobian, jvp, vjp
+
+__all__ = ["Split", "grad", "hessian", "hvp", "jacobian", "jvp", "lower", "split_jvp", "split_vjp", "vjp", "vmap"]

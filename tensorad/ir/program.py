@@ -91,7 +91,7 @@ class Tensor:
 
     `generated` marks a name that no user chose or should look for: passes inline such tensors freely. With `derivative`
     set to `(Y, X)`, it has no statements and holds `∂Y[i...]/∂X[j...]` at `[i..., j...]`, until `optimize.expand`.
-    `note` is, for a FAULT, the read that it checks, as the user wrote it.
+    `note` is, for a FAULT, the read that it checks, as the user wrote it. `order` is n in a part of an nth derivative.
     """
 
     name: str
@@ -102,6 +102,7 @@ class Tensor:
     generated: bool = False
     derivative: tuple[str, str] | None = None
     note: str = ""
+    order: int = 0
 
     @property
     def rank(self) -> int:

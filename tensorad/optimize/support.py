@@ -1,0 +1,228 @@
+"""Supports: the condition under which anything contributes to an element of a tensor.
+
+    dT[2*i] += ...           has the support    #0 % 2 == 0
+    dT[i] += ... if x[i] > 0                    x[#0] > 0
+    dT[src[e],d] += ...                         dT_used[#0] > 0,    with a mask dT_used[src[e]] += 1
+
+A support may hold in more places than it should, never in fewer. It does so only by taking loops to be non-empty.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from tensorad.ir.build import FALSE, TRUE, all_of, any_of, conjuncts, equal, less, split_guard
+from tensorad.ir.delta import gather, solve_equalities
+from tensorad.ir.domain import exists, implies, is_affine, satisfiable
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, sizes, substitute
+from tensorad.ir.order import components
+from tensorad.ir.program import Statement, Tensor, elementwise, fresh_indices, inside
+from tensorad.optimize.compress import at_element, axes
+from tensorad.optimize.draft import Draft
+
+MAX_ALTERNATIVES = 32
+MAX_NODES = 96  # a larger support is stored, so that long chains of guards stay linear
+MAX_NARROWINGS = 4
+_ONE = Const(1.0)
+
+Contributions = Callable[[str, Mapping[str, Expr]], Sequence[Statement]]
+
+
+@dataclass(frozen=True)
+class _Factor:
+    """Some axes of a statement, with the indices and conditions that concern only them."""
+
+    positions: tuple[int, ...]
+    extents: tuple[Expr, ...]
+    statement: Statement
+    facts: tuple[Expr, ...]
+
+    @property
+    def axes(self) -> list[Index]:
+        return [axes(1, position)[0] for position in self.positions]
+
+    @cached_property
+    def has_reads(self) -> bool:
+        return any(expr.has_reads for expr in self.statement.exprs)
+
+    @cached_property
+    def nonempty(self) -> Expr:
+        """What the sizes must be for the loops to run at all."""
+        statement = self.statement
+        conditions = conjuncts(*statement.conditions, inside(statement.subscripts, self.extents))
+        affine = [condition for condition in conditions if not condition.has_reads and is_affine(condition)]
+        return exists(statement.indices, affine, self.facts) if statement.indices else TRUE
+
+    @cached_property
+    def condition(self) -> Expr | None:
+        """The support as a formula, unless it takes a search."""
+        statement = self.statement
+        box = inside(self.axes, self.extents)
+        if statement.is_gather and not statement.reduced:
+            own = substitute(all_of(*statement.conditions), dict(zip(statement.subscripts, self.axes, strict=True)))
+            if set(conjuncts(own)) <= set(conjuncts(box)):
+                return TRUE
+        if statement.indices and not self.positions and not self.has_reads:
+            return TRUE
+        context = (*self.facts, box, self.nonempty)
+        deltas = conjuncts(*statement.conditions, *map(equal, self.axes, statement.subscripts))
+        if all(is_affine(condition, statement.indices) for condition in deltas):
+            return exists(statement.indices, deltas, context)
+        cases = gather(statement, self.extents, self.facts, self.axes)
+        if all(is_affine(condition, case.reduced) for case in cases for condition in case.conditions):
+            return any_of(*(exists(case.reduced, case.conditions, context) for case in cases))
+        return TRUE if not self.has_reads and self._is_reshape() else None
+
+    def _is_reshape(self) -> bool:
+        """Whether subscripts with sizes for strides, as in `[i//P, i%P]`, reach every element at sample strides."""
+        strides: list[Expr] = []
+        for node in postorder(*self.statement.exprs, *self.extents, *self.facts):
+            if isinstance(node, Apply) and node.op in ("imul", "floordiv", "mod"):
+                strides += sizes(*(node.args if node.op == "imul" else node.args[1:]))
+        sample = {size: Const((3, 2, 5)[n % 3]) for n, size in enumerate(dict.fromkeys(strides))}
+        extents, facts = (tuple(substitute(e, sample) for e in exprs) for exprs in (self.extents, self.facts))
+        return (
+            bool(sample)
+            and _Factor(self.positions, extents, self.statement.substitute(sample), facts).condition is TRUE
+        )
+
+
+def _factors(statement: Statement, shape: Sequence[Expr], facts: tuple[Expr, ...]) -> tuple[_Factor, ...]:
+    guarded = replace(statement.where(split_guard(statement.body)[0]), body=_ONE)
+    return _independent_parts(guarded, tuple(shape), facts)
+
+
+@lru_cache(maxsize=1 << 12)
+def _independent_parts(statement: Statement, shape: tuple[Expr, ...], facts: tuple[Expr, ...]) -> tuple[_Factor, ...]:
+    statement = solve_equalities(statement)
+    links = [expr.indices for expr in statement.exprs if len(expr.indices) > 1]
+    groups = components(statement.indices, lambda index: (i for link in links if index in link for i in link))
+
+    def factor(indices: Sequence[Index]) -> _Factor:
+        def belongs(expr: Expr) -> bool:
+            return not expr.indices.isdisjoint(indices) if indices else not expr.indices
+
+        positions = tuple(n for n, subscript in enumerate(statement.subscripts) if belongs(subscript))
+        subscripts = tuple(statement.subscripts[n] for n in positions)
+        own = Statement(subscripts, tuple(indices), tuple(filter(belongs, statement.conditions)), _ONE)
+        return _Factor(positions, tuple(shape[n] for n in positions), own, facts)
+
+    return tuple(factor(indices) for indices in [*groups, []])
+
+
+class Supports:
+    """Finds supports, as conditions in `compress.axes`, and adds the masks that they read to the draft."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self._masks: dict[object, Tensor] = {}
+
+    def of(self, name: str, shape: Sequence[Expr], statements: Iterable[Statement]) -> Expr:
+        facts = self.draft.facts
+        pieces = list(dict.fromkeys(_factors(statement, shape, facts) for statement in statements))
+        static = [piece for piece in pieces if not any(f.has_reads or f.condition is None for f in piece)]
+        formulas = [_formula(piece) for piece in static]
+        if TRUE in formulas:
+            return TRUE
+        if len(pieces) > MAX_ALTERNATIVES:
+            return self._stored(name, shape, [self._with_masks(name, piece) for piece in pieces])
+
+        context = conjuncts(*facts, inside(axes(len(shape)), shape))
+        usual = conjuncts(*context, *(factor.nonempty for piece in pieces for factor in piece))
+        usual = usual if len(pieces) > 1 and satisfiable(usual) else context
+        plain = any_of(*formulas)
+        if len(formulas) > 1:
+            if implies(usual, plain):
+                return TRUE
+            plain = exists((), [plain], context)
+        others = (piece for piece in pieces if piece not in static)
+        alternatives = [
+            plain,
+            *(self._with_masks(name, p) for p in others if not implies((*usual, _formula(p)), plain)),
+        ]
+        support = any_of(*alternatives)
+        if len(alternatives) > 2 and implies(usual, support):
+            return TRUE
+        return self._stored(name, shape, alternatives) if len(list(postorder(support))) > MAX_NODES else support
+
+    def of_recurrence(self, shapes: Mapping[str, Sequence[Expr]], contributions: Contributions) -> dict[str, Expr]:
+        """The supports of tensors that read each other; `contributions` gives one's statements, given all supports.
+
+        No element depends on itself, so there is one fixed point. It is sought from above, starting with the hypothesis
+        that everything contributes, which usually holds at once.
+        """
+        supports: dict[str, Expr] = dict.fromkeys(shapes, TRUE)
+        narrowings = dict.fromkeys(shapes, 0)
+        while max(narrowings.values()) <= MAX_NARROWINGS:
+            before = sum(narrowings.values())
+            for name, shape in shapes.items():
+                found = self.of(name, shape, contributions(name, supports))
+                if not implies((*self.draft.facts, inside(axes(len(shape)), shape), supports[name]), found):
+                    supports[name] = found
+                    narrowings[name] += 1
+            if sum(narrowings.values()) == before:
+                return supports
+        return self._recurrent_masks(shapes, contributions)
+
+    def _recurrent_masks(self, shapes: Mapping[str, Sequence[Expr]], contributions: Contributions) -> dict[str, Expr]:
+        """Masks that follow the recurrence step by step, over the axes on which anything is uneven."""
+        names = {name: self.draft.reserve(f"{name}_used") for name in shapes}
+        positions: dict[str, list[int]] = {name: [] for name in shapes}
+        while True:
+            supports = {name: _is_set(names[name], kept) if kept else TRUE for name, kept in positions.items()}
+            pieces = {
+                name: [_factors(statement, shape, self.draft.facts) for statement in contributions(name, supports)]
+                for name, shape in shapes.items()
+            }
+            uneven = {
+                name: sorted(
+                    {n for p in pieces[name] for f in p if f.condition is not TRUE for n in f.positions} | {*kept}
+                )
+                for name, kept in positions.items()
+            }
+            if uneven == positions:
+                break
+            positions = uneven
+        for name, kept in positions.items():
+            statements = tuple(_marking(piece, kept) for piece in pieces[name])
+            self.draft.put(
+                Tensor(names[name], tuple(shapes[name][n] for n in kept), Kind.REAL, statements, generated=True)
+            )
+        return supports
+
+    def _with_masks(self, name: str, piece: Sequence[_Factor]) -> Expr:
+        searched = (factor for factor in piece if factor.condition is None)
+        masks = (_is_set(self._mask(name, f.extents, (f.statement,)), f.positions) for f in searched)
+        return all_of(_formula(piece), *masks)
+
+    def _stored(self, name: str, shape: Sequence[Expr], alternatives: Sequence[Expr]) -> Expr:
+        kept = [n for n, axis in enumerate(axes(len(shape))) if any(axis in each.indices for each in alternatives)]
+        indices, extents = fresh_indices(len(shape)), tuple(shape[n] for n in kept)
+        everywhere = elementwise([indices[n] for n in kept], extents, _ONE)
+        statements = tuple(everywhere.where(at_element(each, indices)) for each in alternatives if each is not FALSE)
+        return _is_set(self._mask(name, extents, statements), kept)
+
+    def _mask(self, name: str, shape: tuple[Expr, ...], statements: tuple[Statement, ...]) -> str:
+        if (shape, statements) not in self._masks:
+            self._masks[shape, statements] = self.draft.helper(f"{name}_used", shape, Kind.REAL, *statements)
+        return self._masks[shape, statements].name
+
+
+def _formula(piece: Iterable[_Factor]) -> Expr:
+    """As much of a statement's support as needs no mask."""
+    return all_of(*(factor.condition for factor in piece if factor.condition is not None))
+
+
+def _is_set(mask: str, positions: Iterable[int]) -> Expr:
+    return less(0.0, Read(mask, (axes(1, position)[0] for position in positions)))
+
+
+def _marking(piece: Iterable[_Factor], positions: Sequence[int]) -> Statement:
+    """The statement that counts a piece's contributions along some axes."""
+    needed = [f for f in piece if f.condition is not TRUE or not set(f.positions).isdisjoint(positions)]
+    subscripts = {n: s for f in needed for n, s in zip(f.positions, f.statement.subscripts, strict=True)}
+    indices = tuple(index for factor in needed for index in factor.statement.indices)
+    conditions = conjuncts(*(condition for factor in needed for condition in factor.statement.conditions))
+    return Statement(tuple(subscripts[n] for n in positions), indices, conditions, _ONE)
