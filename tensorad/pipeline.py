@@ -71,6 +71,13 @@ def source(program: Program, target: str, dtype: str = "float64") -> str:
     raise ArgumentError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
 
 
+def explanation(program: Program, wrt: Sequence[str]) -> str:
+    """How the delta of each read is solved, in the adjoint by these inputs."""
+    from tensorad.emit.explain import explain
+
+    return _stage("explain", explain, _expand(program), wrt)
+
+
 def numpy_module(programs: Sequence[Program]) -> str:
     """A Python module with one function for each program."""
     from tensorad.emit.numpy import emit_numpy

@@ -18,6 +18,7 @@ def emit_tdsl(program: Program) -> str:
 
     statements = [Group("input ", listed(map(declared, content.inputs)))] if content.inputs else []
     statements += [Group(f"size {name}", "" if value is None else f" = {value}") for name, value in content.sizes]
+    statements += [Group("require ", writer.group(condition)) for condition in content.requirements]
     statements += [Group("def ", writer.equation(function)) for function in content.functions]
     statements += map(writer.equation, content.equations)
     last = content.equations[-1].target

@@ -39,6 +39,7 @@ class Document:
 
     inputs: tuple[tree.Name, ...]
     sizes: tuple[tuple[str, int | None], ...]
+    requirements: tuple[tree.Node, ...]
     functions: tuple[tree.Equation, ...]
     equations: tuple[tree.Equation, ...]
     outputs: tuple[str, ...]
@@ -52,8 +53,7 @@ def document(program: Program) -> Document:
     sharing = Sharing(program)
     program = sharing.in_statements()
     checks = Checks(program)
-    tensors = {name: t for name, t in program.tensors.items() if t.reduction is not Reduction.FAULT}
-    program = replace(program, tensors=tensors).pruned()
+    program = program.without_checks()
     program = program.with_tensors(solved(tensor, program.facts) for tensor in program.defined)
     return _Equations(program, checks).document(sharing)
 
@@ -93,6 +93,7 @@ class _Equations(Translator):
         return Document(
             tuple(tree.Name(self.names.tensor(t.name), self.nodes(t.shape, scope), t.kind) for t in declared),
             tuple((self.names.size(size.name), size.default) for size in program.sizes if size.keyword),
+            self.nodes(self.checks.unstated_facts(), scope),
             tuple(equation for group in reversed(functions) for equation in group),
             tuple(equations[name] for group in tensor_components(program) for name in group if name in equations),
             tuple(map(self.names.tensor, program.outputs)),
@@ -194,7 +195,10 @@ class _Equations(Translator):
             node = self._element(tensor, read.args, scope)
             self.nesting -= 1
             return node
-        return self._access(read, scope) if is_safe else self._pad(read, (), scope)
+        if not is_safe:
+            return self._pad(read, (), scope)
+        self.checks.note_unpadded(read, tensor.shape, scope.known)
+        return self._access(read, scope)
 
     def _access(self, read: Read, scope: Scope, is_padded: bool = False) -> tree.Node:
         self.needed.append(read.tensor)

@@ -24,9 +24,11 @@ def unclamped(extent: Expr) -> Expr:
 
 
 class Checks:
-    """A program's run-time checks. Compiling the printed text derives them again from the reads without `pad`."""
+    """A program's checks on sizes and on data. Compiling the printed text derives most of them again from its reads."""
 
     def __init__(self, program: Program) -> None:
+        self._facts = program.facts
+        self._derived: dict[Expr, None] = {}
         self._by_tensors: dict[frozenset[str], list[Statement]] = defaultdict(list)
         for tensor, statement in program.statements():
             if tensor.reduction is Reduction.FAULT:
@@ -38,6 +40,18 @@ class Checks:
             implies(known, in_range(subscript, extent)) or self._is_checked(subscript, extent, known)
             for subscript, extent in zip(read.args, shape, strict=True)
         )
+
+    def note_unpadded(self, read: Read, shape: Sequence[Expr], known: Sequence[Expr]) -> None:
+        """Records what this read requires of the sizes."""
+        domain = [condition for condition in known if condition not in self._facts]
+        for subscript, extent in zip(read.args, shape, strict=True) if self._facts else ():
+            fails = all_of(*domain, negate(in_range(subscript, extent)))
+            if not fails.has_reads and is_affine(fails) and not implies(domain, in_range(subscript, extent)):
+                self._derived[negate(exists(fails.indices, [fails]))] = None
+
+    def unstated_facts(self) -> list[Expr]:
+        """The conditions on the sizes that none of the noted reads implies."""
+        return [fact for fact in self._facts if not implies(self._derived, fact)]
 
     def _is_checked(self, subscript: Expr, extent: Expr, known: Sequence[Expr]) -> bool:
         outside = (*known, negate(in_range(subscript, extent)))
