@@ -1,6 +1,6 @@
 """The oracle: evaluates a program one element at a time, on demand, in double precision.
 
-It is meant to be obviously right, so it uses none of the compiler's analyses: no loop nests, proofs or evaluation order.
+It is meant to be obviously right, so it uses none of the compiler's loop nests, proofs or evaluation order.
 """
 
 import operator
