@@ -1,0 +1,220 @@
+"""The code for pieces that share a frame: its loops, then an assignment for each piece."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from tensorad.emit.numpy.access import Access, covers
+from tensorad.emit.numpy.code import Axes, Level, Lines, Value, listed
+from tensorad.emit.numpy.expressions import DTYPES, Scope
+from tensorad.emit.numpy.frames import Frame, Range
+from tensorad.emit.numpy.pieces import Piece, overlap
+from tensorad.emit.numpy.products import Contribution, combiner
+from tensorad.ir.build import all_of, at_most, equal, less, linear_form
+from tensorad.ir.expr import Const, Expr, Index, Kind, Read, Variable, postorder, reads
+from tensorad.ir.program import Reduction, Tensor
+
+MAX_COMPARED = 8  # pieces of one tensor that are searched for an overlap
+
+
+@dataclass
+class Storage:
+    """What the code so far has done to the tensors."""
+
+    inputs: Collection[str]
+    outputs: Collection[str]
+    allocated: set[str] = field(default_factory=set)
+    written: dict[str, list[Piece]] = field(default_factory=dict)
+
+    def allocation(self, scope: Scope, tensor: Tensor) -> str:
+        """The line that fills a tensor with its reduction's identity."""
+        self.allocated.add(tensor.name)
+        identity, dtype = combiner(tensor).identity, DTYPES[tensor.kind]
+        shape = scope.scalar(tensor.shape[0]) if tensor.rank == 1 else listed(map(scope.scalar, tensor.shape))
+        array = f"np.zeros({shape}, {dtype})" if identity == "0" else f"np.full({shape}, {identity}, {dtype})"
+        return f"{scope.names.tensor(tensor.name)} = {array if tensor.rank else f'{dtype}({identity})'}"
+
+
+class Block:
+    """Writes the pieces into `scope.lines`. `defined` are the tensors that it creates, with no allocation before."""
+
+    def __init__(self, scope: Scope, storage: Storage, frame: Frame, pieces: Sequence[Piece]) -> None:
+        self.scope, self.storage, self.frame, self.pieces = scope, storage, frame, pieces
+        self.lines: Lines = scope.lines
+        self.in_loop = bool(frame.taps) or any(condition.indices for condition in scope.known)
+        self.blocked: Axes = ()
+        self.defined: list[Tensor] = []
+
+    def write(self) -> None:
+        scope, frame = self.scope, self.frame
+        with ExitStack() as nest:
+            self._enter_if(nest, frame.entry)
+            for tap in frame.taps:
+                nest.enter_context(
+                    self.lines.under(f"for {scope.names.variable(tap.index)} in {python_range(scope, tap)}")
+                )
+                scope.known += tap.bounds
+            self._enter_if(nest, frame.tests)
+            box = [self._named(along) for along in frame.box]
+            # Evaluated first, so that any temporary of its own comes before the test.
+            tests = {along.index: less(along.lower, along.upper) for along in box}
+            codes = {index: scope.scalar(test) for index, test in tests.items() if not scope.is_certain(test)}
+            start = len(self.lines)
+            self._write_box(box)
+            if scope.assumes_points and (needed := [code for i, code in codes.items() if i not in self.blocked]):
+                self.lines.indent(start, "if " + " and ".join(dict.fromkeys(needed)))
+                if self.defined:
+                    with self.lines.under("else"):
+                        outside = Scope(scope.names, scope.tensors, (), self.lines)
+                        for tensor in self.defined:
+                            self.lines.add(self.storage.allocation(outside, tensor))
+
+    def _enter_if(self, nest: ExitStack, conditions: Sequence[Expr]) -> None:
+        if conditions:
+            nest.enter_context(self.lines.under(f"if {self.scope.scalar(all_of(*conditions))}"))
+            self.scope.known += conditions
+
+    def _named(self, along: Range) -> Range:
+        """The same range; as a slice with the index's name, if its ends take some computing."""
+        terms = (term for end in (along.lower, along.upper) for term in linear_form(end)[0])
+        if self.frame.ragged or all(
+            isinstance(term, Variable) or not (term.indices or term.has_reads) for term in terms
+        ):
+            return along
+        scope, named = self.scope, _as_slice(along.index)
+        ends = f"{scope.scalar(along.lower)}, {scope.scalar(along.upper)}"
+        self.lines.add(f"{scope.names.variable(along.index)} = slice({ends})")
+        scope.known += (equal(named.lower, along.lower), equal(named.upper, along.upper))
+        return named
+
+    def _write_box(self, box: Sequence[Range]) -> None:
+        scope = self.scope
+        for along in box:
+            scope.add_axis(along)
+        with ExitStack() as nest:
+            for along in self.frame.ragged:
+                self._enter_ragged(nest, along)
+            checks = [piece for piece in self.pieces if piece.tensor.reduction is Reduction.FAULT]
+            parts = {p: Contribution(scope, p, self.frame.masks) for p in self.pieces if p not in checks}
+            roots = [root for part in parts.values() for root in part.roots]
+            roots += [root for piece in checks for root in (all_of(*self.frame.masks), piece.statement.body)]
+            self._enter_blocks(nest, roots, list(parts.values()))
+            scope.will_need([*roots, *(subscript for piece in parts for subscript in piece.statement.subscripts)])
+            for piece in self.pieces:
+                if piece in parts:
+                    self._assign(piece, parts[piece])
+                else:
+                    self._check(piece)
+
+    def _enter_ragged(self, nest: ExitStack, along: Range) -> None:
+        scope = self.scope
+        axes = scope.axes_of(along.lower, along.upper)
+        outer = [index for index in (*scope.box, *scope.points) if scope.points.get(index, index) in axes]
+        arguments = ", ".join(scope.value(expr).aligned(axes).code for expr in (along.lower, along.upper, *outer))
+        targets = listed(scope.names.variable(index) for index in (along.index, *outer))
+        nest.enter_context(self.lines.under(f"for {targets[1:-1]} in _ragged({arguments})"))
+        scope.flatten(along, outer)
+
+    def _enter_blocks(self, nest: ExitStack, roots: Sequence[Expr], parts: Sequence[Contribution]) -> None:
+        """Cuts the box into blocks if a temporary would be larger than any tensor that is read or written."""
+        scope = self.scope
+        accesses = [read.args for read in reads(*roots)] + [piece.statement.subscripts for piece in self.pieces]
+        stored = [set(scope.axes_of(*args)) for args in accesses if _is_plain(scope, args)]
+        sizes = [set(scope.axes_of(root)) for root in roots] + [set(part.kept) for part in parts]
+        large = [axes for axes in sizes if len(axes) > 1 and not any(axes <= each for each in stored)]
+        if not large or scope.points:
+            return
+        self.blocked = tuple(axis for axis in scope.axes if any(axis in axes for axes in large))
+        for_blas = any(part.is_contraction for part in parts) and set(scope.axes) not in large
+        ranges = [scope.box[axis] for axis in self.blocked]
+        arguments = [
+            scope.scalar(each.upper) if each.lower is Const(0) else listed(map(scope.scalar, (each.lower, each.upper)))
+            for each in ranges
+        ]
+        slices = [_as_slice(axis if each.lower is not _as_slice(axis).lower else Index(f"{axis.name}#block"))
+                  for axis, each in zip(self.blocked, ranges, strict=True)]  # fmt: skip
+        targets = ", ".join(scope.scalar(each.lower).removesuffix(".start") for each in slices)
+        header = f"for {targets} in _blocks({', '.join(arguments)}{', for_blas=True' * for_blas})"
+        nest.enter_context(self.lines.under(header))
+        for each, block in zip(ranges, slices, strict=True):
+            scope.known += at_most(each.lower, block.lower), less(block.lower, block.upper)
+            scope.known.append(at_most(block.upper, each.upper))
+            scope.add_axis(Range(each.index, block.lower, block.upper))
+
+    def _assign(self, piece: Piece, part: Contribution) -> None:
+        scope, tensor, frame = self.scope, piece.tensor, self.frame
+        value = part.value(self.in_loop or bool(self.blocked))
+        earlier = self.storage.written.setdefault(tensor.name, [])
+        if tensor.name not in self.storage.allocated and not earlier and self._is_whole(piece, value):
+            self._define(piece, value)
+        else:
+            access = Access(scope, tensor, piece.statement.subscripts)
+            once = not (frame.taps or frame.ragged or frame.masks) and set(self.blocked) <= set(part.kept)
+            first = len(earlier) <= MAX_COMPARED and not any(overlap(each, piece, scope.known) for each in earlier)
+            operator = "=" if once and first else part.combiner.operator
+            self.lines.add(access.write(operator, part.combiner.ufunc, value))
+        earlier.append(piece)
+
+    def _is_whole(self, piece: Piece, value: Value) -> bool:
+        """Whether the value is the whole tensor."""
+        frame, statement, box = self.frame, piece.statement, self.scope.box
+        if frame.entry or frame.taps or frame.ragged or self.blocked or not statement.is_gather:
+            return False
+        axes = zip(statement.subscripts, piece.tensor.shape, strict=True)
+        fills = all(index in value.axes and covers(self.scope, box[index], extent) for index, extent in axes)
+        return fills and statement.body.kind is piece.tensor.kind
+
+    def _define(self, piece: Piece, value: Value) -> None:
+        tensor = piece.tensor
+        value = value.transposed(tuple(index for index in piece.statement.subscripts if isinstance(index, Index)))
+        if not tensor.rank:
+            is_scalar = tensor.kind >= Kind.REAL and not value.code.startswith(("_contract", "np.where"))
+            code = value.code if is_scalar else f"{DTYPES[tensor.kind]}({value.code})"
+        else:
+            code = value.code if value.fresh else f"{value.at(Level.ATOM)}.copy()"
+        self.lines.add(f"{self.scope.names.tensor(tensor.name)} = {code}")
+        self.defined.append(tensor)
+        self.storage.allocated.add(tensor.name)
+
+    def _check(self, piece: Piece) -> None:
+        scope, statement = self.scope, piece.statement
+        scope.assumes_points = True
+        bad = scope.value(all_of(*self.frame.masks))
+        bad = self.lines.named(bad) if bad.fresh and self.frame.masks else bad
+        sources = list(_sources(statement.body)) or [read for c in statement.conditions for read in _sources(c)]
+
+        def there(expr: Expr) -> str:
+            return scope.value(expr).aligned(scope.axes).code
+
+        with ExitStack() as nest:
+            if self.frame.masks:
+                nest.enter_context(self.lines.under(f"if {bad.code}{'.any()' * bool(bad.axes)}"))
+            if not sources:
+                self.lines.add(f"raise ValueError({f'{piece.tensor.note} is out of bounds at these sizes'!r})")
+                return
+            elements = [listed([repr(read.tensor), *map(there, (read, *read.args))]) for read in dict.fromkeys(sources)]
+            arguments = [repr(piece.tensor.note), bad.aligned(scope.axes).code, there(statement.body), *elements]
+            self.lines.add(f"raise _out_of_bounds({', '.join(arguments)})")
+
+
+def _sources(expr: Expr) -> Iterator[Read]:
+    """The elements from which a value is computed."""
+    return (node for node in postorder(expr, enter=lambda node: not isinstance(node, Read)) if isinstance(node, Read))
+
+
+def _is_plain(scope: Scope, subscripts: Sequence[Expr]) -> bool:
+    """Whether an access touches no more elements than its tensor has, give or take a constant factor."""
+    return all(len(axes := scope.axes_of(s)) <= 1 and not (axes and s.has_reads) for s in subscripts)
+
+
+def _as_slice(index: Index) -> Range:
+    return Range(index, Index(f"{index.name}.start"), Index(f"{index.name}.stop"))
+
+
+def python_range(scope: Scope, along: Range, descending: bool = False) -> str:
+    if descending:
+        return f"range({scope.scalar(along.upper - 1)}, {scope.scalar(along.lower - 1)}, -1)"
+    ends = (along.upper,) if along.lower is Const(0) else (along.lower, along.upper)
+    return f"range({', '.join(map(scope.scalar, ends))})"
