@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tensorad.autodiff.products import unroll_product
 from tensorad.autodiff.scalar import active_nodes, differentiable_reads, pull_back, push_forward
 from tensorad.errors import CompileError
 from tensorad.ir.build import NOTHING, TRUE, equal, select, split_guard, when
@@ -20,6 +19,7 @@ from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, postorder, substitu
 from tensorad.ir.program import Program, Reduction, Statement, Tensor
 from tensorad.optimize.draft import Draft
 from tensorad.optimize.inline import Use, inline
+from tensorad.optimize.products import unroll_product
 
 MANY_READS = 32
 MAX_SHARED_NODES = 64

@@ -162,6 +162,8 @@ class Block:
         frame, statement, box = self.frame, piece.statement, self.scope.box
         if frame.entry or frame.taps or frame.ragged or self.blocked or not statement.is_gather:
             return False
+        if any(read.tensor == piece.tensor.name for read in statement.reads):
+            return False
         axes = zip(statement.subscripts, piece.tensor.shape, strict=True)
         fills = all(index in value.axes and covers(self.scope, box[index], extent) for index, extent in axes)
         return fills and statement.body.kind is piece.tensor.kind
