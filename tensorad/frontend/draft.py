@@ -1,0 +1,166 @@
+"""A first reading of a definition, before its ranges are known: kinds, subscripts and scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tensorad.errors import CompileError, Span
+from tensorad.frontend import lowering
+from tensorad.frontend.scopes import Scope, find_scopes
+from tensorad.frontend.sizes import SizeTable
+from tensorad.frontend.surface import (
+    Definition,
+    Derivative,
+    Element,
+    Invoke,
+    Operation,
+    Pad,
+    Range,
+    Reduce,
+    Term,
+    Value,
+    Var,
+    subterms,
+)
+from tensorad.ir.build import select
+from tensorad.ir.expr import Expr, Index, Kind, Read, ordered
+from tensorad.ir.program import Reduction, Tensor, fresh_name
+
+MAX_INDICES = 32
+"""How many indices may be in scope at once."""
+
+Composite = Pad | Reduce | Derivative
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """One subscript of one read, in one of its scopes."""
+
+    element: Element
+    axis: int
+    scope: Scope
+
+
+class Draft:
+    """`values` has each term's expression, with stand-ins for those that need shapes, until `Flattening` lowers anew."""
+
+    def __init__(self, definition: Definition, sizes: SizeTable) -> None:
+        self.definition, self.sizes = definition, sizes
+        roots = (*(bound for each in definition.ranges for bound in each.upper), definition.body)
+        self.terms = list(subterms(*roots))
+        self.elements = [node for node in self.terms if isinstance(node, Element)]
+        self.values: dict[Term, Expr] = {}
+        self.ranges: dict[Var, Range] = {}
+        self.index: dict[Var, Index] = {}
+        self._name_indices()
+
+    @property
+    def kind(self) -> Kind:
+        return self.values[self.definition.body].kind
+
+    def span(self, node: Term) -> Span | None:
+        return node.span or self.definition.span
+
+    def _name_indices(self) -> None:
+        """Each index gets the name that it wishes for, unless that would shadow another."""
+        definition = self.definition
+        if escaped := definition.body.free - {each.var for each in definition.ranges}:
+            var = min(escaped, key=lambda var: var.name)
+            raise CompileError(f"the index {var.name} is used outside its range", self.span(var))
+        for each in definition.ranges:
+            if bound := next((bound for bound in each.upper if bound.free), None):
+                hint = "give the full extent, and say where it is zero: `... if j < i else 0`"
+                raise CompileError("an extent on the left cannot depend on an index", self.span(bound), hint)
+        outside = {definition.body: self._bind(tuple(definition.ranges), frozenset())}
+        for node in reversed(self.terms):
+            names = outside.get(node, frozenset())
+            if isinstance(node, Reduce):
+                names = self._bind(node.ranges, names)
+            for arg in node.args:
+                outside[arg] = outside[arg] | names if arg in outside else names
+
+    def _bind(self, ranges: tuple[Range, ...], names: frozenset[str]) -> frozenset[str]:
+        for each in ranges:
+            if len(names) == MAX_INDICES:
+                message = f"more than {MAX_INDICES} indices are in use at once"
+                raise CompileError(message, self.span(each.var), "give an inner reduction a statement of its own")
+            self.index[each.var] = Index(fresh_name(each.var.name, names))
+            self.ranges[each.var] = each
+            names |= {self.index[each.var].name}
+        return names
+
+    def sketch(self, tensors: Mapping[str, Tensor]) -> None:
+        """Lowers the terms, knowing only the rank and the kind of each tensor."""
+        self.lower(tensors, self._stand_in)
+
+    def lower(self, tensors: Mapping[str, Tensor], composite: Callable[[Composite], Expr]) -> None:
+        values = self.values
+        for node in self.terms:
+            if isinstance(node, Operation | Invoke):
+                values[node] = lowering.apply(node, values)
+            elif isinstance(node, Value):
+                values[node] = self.sizes.current(node.expr)
+            elif isinstance(node, Var):
+                values[node] = self.index[node]
+            elif isinstance(node, Element):
+                values[node] = self._read(node, tensors[node.tensor])
+            else:
+                assert isinstance(node, Composite)
+                values[node] = composite(node)
+
+    def _read(self, element: Element, tensor: Tensor) -> Read:
+        if len(element.args) != tensor.rank:
+            takes = f"takes {tensor.rank} subscript{'s' * (tensor.rank > 1)}" if tensor.rank else "is a scalar"
+            message = f"{tensor.name} {takes}, but has {len(element.args) or 'none'} here"
+            example = f"{tensor.name}[{','.join('ijklmnpq'[: tensor.rank])}]" if tensor.rank else tensor.name
+            raise CompileError(message, self.span(element), f"write {example}" if tensor.rank <= 8 else "")
+        return tensor.read(lowering.subscripts(element, self.values))
+
+    def _stand_in(self, node: Composite) -> Expr:
+        name, indices = f"?{id(node)}", ordered(self.index[var] for var in node.free)
+        if isinstance(node, Pad):
+            return select(Read(name, indices, Kind.BOOL), self.values[node.element], self.values[node.fill])
+        return Read(name, indices, self.kind_of(node))
+
+    def kind_of(self, node: Reduce | Derivative) -> Kind:
+        if isinstance(node, Derivative):
+            return max(self.values[node.of].kind, self.values[node.by].kind, Kind.REAL)
+        body, reduction = self.values[node.body], node.reduction
+        if reduction not in (Reduction.SUM, Reduction.PROD, Reduction.MEAN):
+            lowering.require_real(f"{reduction.value}_", [body], self.span(node))
+        if reduction in (Reduction.ARGMAX, Reduction.ARGMIN):
+            if len(node.ranges) != 1:
+                raise CompileError(f"{reduction.value}_ takes one index", self.span(node))
+            return Kind.INT
+        # A product of integers, such as a factorial, soon overflows.
+        return max(body.kind, Kind.INT if reduction in (Reduction.SUM, Reduction.MAX, Reduction.MIN) else Kind.REAL)
+
+    @cached_property
+    def scopes(self) -> dict[Term, list[Scope]]:
+        return find_scopes(self.definition, self.terms, self.values)
+
+    @cached_property
+    def padded(self) -> set[Element]:
+        """The reads that occur only inside `pad`."""
+        bare = {arg for node in self.terms for arg in (node.args[1:] if isinstance(node, Pad) else node.args)}
+        return {element for element in self.elements if element not in bare and element is not self.definition.body}
+
+    def is_ordinary(self, element: Element, axis: int) -> bool:
+        """Whether a subscript must be in bounds. Within `pad`, only a bare index with no stated bound must."""
+        arg = element.args[axis]
+        return element not in self.padded or (
+            isinstance(arg, Var) and not (self.ranges[arg].upper or self.ranges[arg].lower)
+        )
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        places = ((element, scope) for element in self.elements for scope in self.scopes[element])
+        return [Access(element, axis, scope) for element, scope in places for axis in range(len(element.args))]
+
+    def subscript(self, access: Access) -> Expr:
+        return self.values[access.element].args[access.axis]
+
+    def spelling(self, element: Element) -> str:
+        return element.text or repr(self.values[element])

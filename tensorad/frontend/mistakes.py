@@ -1,0 +1,172 @@
+"""What to say about near misses: each function gives a message and a hint that shows the right spelling."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+from lark import Token
+
+KEYWORDS = ("input", "size", "output", "def", "if", "else", "and", "or", "not")
+
+_BY_CHARACTER = {
+    ";": "write one statement a line",
+    "@": "write a matrix product with indices: C[i,j] = sum_k A[i,k]*B[k,j]",
+    "&": "write `and`",
+    "!": "write `not`, or `!=`; a factorial is exp(lgamma(n + 1))",
+    "~": "write `not`",
+    "?": "write `a if condition else b`",
+    "\\": "LaTeX commands are not read; to go on over several lines, indent them",
+    "$": "LaTeX is not read: leave out the `$`",
+    "'": "a name cannot have a prime; a derivative is diff(y, x), and a transpose is A[j,i]",
+    "′": "a name cannot have a prime; a derivative is diff(y, x)",
+    ".": "a name cannot have a dot: write exp(x), not np.exp(x), and A[j,i] for a transpose",
+    "√": "write sqrt(x)",
+    "∂": "write diff(y, x)",
+    "←": "write `=`",
+    "\0": "the text may have been decoded wrongly: save it as UTF-8",
+    "\ufffd": "the text may have been decoded wrongly: save it as UTF-8",
+}
+
+_FOREIGN_FUNCTIONS = {
+    "ln": "log(x)", "pow": "x^y", "power": "x^y", "square": "x^2", "log10": "log(x)/log(10)", "exp2": "2^x",
+    "maximum": "max(a, b)", "minimum": "min(a, b)", "clip": "clamp(x, low, high)", "fabs": "abs(x)", "mod": "a % b",
+    "where": "a if condition else b", "select": "a if condition else b", "round": "floor(x + 0.5)",
+    "gammaln": "lgamma(x)", "gamma": "exp(lgamma(x))", "expit": "sigmoid(x)", "grad": "diff(y, x[i])",
+    "dot": "sum_i a[i]*b[i]", "norm": "sqrt(sum_i x[i]^2)", "softmax": "exp(x[i] - logsumexp_j x[j])",
+    "len": "the size that `input x[N]` names", "delta": "(i == j)", "detach": "stop_gradient(x)",
+}  # fmt: skip
+
+_SHOWN = {"EQUAL": "`=`", "ELSE": "`else`", "RPAR": "`)`", "RSQB": "`]`", "RBRACE": "`}`", "LPAR": "`(`"}
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """`did you mean weight?` for `wieght`, or nothing."""
+    candidates = [other for other in known if other != name and abs(len(other) - len(name)) <= 3 and len(other) < 100]
+    close = [other for other in candidates if other.lower() == name.lower()]
+    close = close or difflib.get_close_matches(name, candidates, n=1, cutoff=0.6)
+    return f"did you mean {close[0]}?" if close else ""
+
+
+def unknown_function(name: str, functions: Iterable[str], reductions: Collection[str], is_tensor: bool) -> str:
+    if is_tensor:
+        return f"subscripts go in square brackets, {name}[i], and a product needs `*`"
+    if name.rstrip("_") in reductions:
+        return f"a reduction names its index: {name.rstrip('_')}_i x[i], or {name.rstrip('_')}_{{i,j}} A[i,j]"
+    if name in _FOREIGN_FUNCTIONS:
+        return f"write {_FOREIGN_FUNCTIONS[name]}"
+    return suggestion(name, functions) or f"define it with `def {name}(x) = ...`; for a product, write {name}*(...)"
+
+
+def bad_name(written: str, normalised: str) -> tuple[str, str] | None:
+    raised_or_lowered = (unicodedata.decomposition(c).startswith(("<sub>", "<super>")) for c in written if c.isalpha())
+    if any(raised_or_lowered):
+        return f"`{written}` has a raised or lowered letter", "write x[i] for a subscript, and x^n for a power"
+    if not normalised.isidentifier() or normalised in KEYWORDS:
+        return f"`{written}` is not a name", "a name has letters, digits and underscores; write a fraction as 1/2"
+    return None
+
+
+def bad_character(text: str, position: int) -> tuple[str, str]:
+    character = text[position]
+    shown = f"`{character}`" if character.isprintable() else "character"
+    if not (character.isascii() and character.isprintable()):
+        shown += f" (U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip() + ")"
+    return f"unexpected {shown}", _BY_CHARACTER.get(character, "")
+
+
+def bad_token(tokens: Sequence[Token], position: int, expected: Collection[str]) -> tuple[str, str]:
+    """For a statement that stops making sense at this position, which may be its end."""
+    wanted = "a value" if "NUMBER" in expected else "a name" if "NAME" in expected else ""
+    wanted = wanted or next((shown for name, shown in _SHOWN.items() if name in expected and len(expected) < 4), "")
+    if position == len(tokens):
+        return _unfinished(tokens, wanted)
+    message = f"unexpected `{tokens[position]}`" + f"; expected {wanted}" * bool(wanted)
+    return message, _hint(tokens, position)
+
+
+def _unfinished(tokens: Sequence[Token], wanted: str) -> tuple[str, str]:
+    if tokens.count("if") > tokens.count("else"):
+        return "this `if` has no `else`", "write `a if condition else b`; an `else` on the next line must be indented"
+    if "=" not in tokens and tokens[0] not in KEYWORDS:
+        return "this statement defines nothing", "write `name = expression`, or `name[i] = expression`"
+    message = "the statement ends too soon" + f"; expected {wanted}" * bool(wanted)
+    return message, "to go on over several lines, indent those that follow"
+
+
+def _hint(tokens: Sequence[Token], position: int) -> str:
+    token, first = tokens[position], tokens[0]
+    before = tokens[position - 1] if position else None
+    after = tokens[position + 1] if position + 1 < len(tokens) else None
+    on_left = "=" not in tokens[:position]
+    if token in KEYWORDS and (after in ("=", "[", ",") or before in ("input", "size", "output", "def")):
+        return f"`{token}` is a keyword, and cannot be a name"
+    if before is None:
+        if token.type in ("SIGN", "TIMES", "IF", "ELSE", "EQUAL") and after != "/" and token not in ("//", "%", "/"):
+            return "to go on with the statement above, indent this line"
+        return (
+            "a comment starts with `#`" if token in ("//", "%", "/") else "a statement starts with the name it defines"
+        )
+    if token.line != before.line and "=" in tokens[position:]:
+        return "this line goes on with the statement above, since it is indented further or a bracket is open"
+    if first in KEYWORDS and position == 1 and token in ("=", "["):
+        return f"`{first}` is a keyword, and cannot be a name"
+    if on_left and after == "=" and token.type in ("SIGN", "TIMES"):
+        return "a tensor is defined once, with `=`; to accumulate, reduce over an index: y[i] = sum_k A[i,k]*x[k]"
+    if on_left and position == 1 and token.type == "NAME":
+        if first == "return":
+            return f"write `output {token}`"
+        if first in ("for", "while"):
+            return "there are no loops: `y[i] = ...` holds for every i, and may read y[i-1]"
+        return suggestion(first, ("input", "size", "output", "def"))
+    if on_left and token == "(" and first not in KEYWORDS:
+        return f"subscripts go in square brackets, {first}[i]; a function is `def {first}(x) = ...`"
+    if on_left and (token == "==" or (token == ":" and after == "=")):
+        return "define with `=`"
+    if first in ("input", "size", "output"):
+        return {
+            "input": "write `input A[M,N], x[N], label[N]: int`",
+            "size": "write `size T`, or `size K = 3`",
+            "output": "write `output L, P`: only names, with no subscripts",
+        }[first]
+    if first == "def" and on_left:
+        return "write `def f(x, y) = expression`"
+    return _hint_within_expression(tokens, position)
+
+
+def _hint_within_expression(tokens: Sequence[Token], position: int) -> str:
+    before, token = tokens[position - 1], tokens[position]
+    statement = " ".join(tokens[max(0, position - 8) : position + 8])
+    if before == "]" and token == "[":
+        return "put all the subscripts in one pair of brackets: A[i,j]"
+    if token == "[":
+        return "only a named tensor takes subscripts; to group, use round brackets"
+    if token == ":":
+        return "there are no slices: use an index, as in y[i] = x[i+1]"
+    if token == "=":
+        if re.search(r"_ \{ \S+ =", statement):
+            return "write the bounds as inequalities: sum_{0 <= k < N}"
+        return "compare with `==`, `<=` or `>=`; each definition has a line of its own"
+    if token == "|":
+        return "write abs(x) for an absolute value, and `or` between conditions"
+    if token == "if":
+        return "write `a if condition else b`"
+    if token == "for":
+        return "there are no loops: write sum_i x[i], or y[i] = x[i]"
+    if token == "in":
+        return "write the bounds as inequalities: sum_{0 <= k < N}"
+    if match := re.search(r"\b(sum|prod|max|min|mean|logsumexp)(?:_ | \{ |_\w+ , )", statement):
+        return f"write {match[1]}_k x[k] for one index, and {match[1]}_{{i,j}} A[i,j] for several"
+    if token == "{":
+        return "braces only follow a reduction, as in sum_{i,j}; to group, use round brackets"
+    if before.type == "SUPERSCRIPT" and token == "(":
+        return "put the power after the call: sin(x)^2"
+    if before.type == "NUMBER" and token == ",":
+        return "a decimal point is a dot: 0.5"
+    if token.type in ("NAME", "NUMBER", "LPAR", "REDUCTION") and (before.type in ("NAME", "NUMBER") or before in ")]"):
+        if before.type == "NUMBER":
+            return f"a product needs `*`: {before}*{token}"
+        return "a product needs `*`" + f", and a call needs brackets: {before}(x)" * (before.type == "NAME")
+    return ""

@@ -1,0 +1,412 @@
+"""Name resolution: from syntax trees to surface terms, with plain functions inlined.
+
+Each method that resolves is a generator, which yields a request for each part and is sent its term. `Resolver.term`
+runs them on a stack of its own, so no chain of functions is too long.
+"""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias, TypeVar
+
+from tensorad.errors import CompileError
+from tensorad.frontend import mistakes
+from tensorad.frontend.declarations import Declarations, Formula, bare_names
+from tensorad.frontend.lowering import MAX_INTEGER
+from tensorad.frontend.surface import (
+    Custom,
+    Definition,
+    Derivative,
+    Element,
+    Invoke,
+    Operation,
+    Pad,
+    Range,
+    Reduce,
+    Term,
+    Value,
+    Var,
+)
+from tensorad.frontend.syntax import REDUCTIONS, Node, span_of, text_of
+from tensorad.ir.expr import Expr, Number
+from tensorad.ir.functions import FUNCTIONS, OPERATORS
+from tensorad.ir.program import Reduction
+
+MAX_INLINED = 100_000
+"""How many terms the inlining of functions may add to one kernel."""
+
+CONSTANTS: dict[str, Number] = {
+    "pi": math.pi, "π": math.pi, "inf": math.inf, "∞": math.inf, "nan": math.nan, "true": True, "false": False,
+}  # fmt: skip
+_MANY = 1 << 30
+_ARITIES = {name: (row.arity, row.arity) for name, row in FUNCTIONS.items() if name not in OPERATORS} | {
+    "min": (2, _MANY), "max": (2, _MANY), "clamp": (3, 3), "float": (1, 1), "int": (1, 1), "pad": (1, 2), "diff": (2, 2),
+}  # fmt: skip
+_SYMBOLS = {
+    "*": "mul", "/": "div", "//": "floordiv", "%": "mod",
+    "<": "lt", "<=": "le", "≤": "le", ">": "gt", ">=": "ge", "≥": "ge", "==": "eq", "!=": "ne", "≠": "ne",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a piece of syntax stands."""
+
+    names: Mapping[str, Term] = field(default_factory=dict)  # indices and parameters
+    captured: Mapping[str, Term] = field(default_factory=dict)  # what a function with derivatives uses of the file
+    position: str = ""  # "subscript" or "bound", where an unknown name is never an input
+    is_divisor: bool = False
+    is_inlined: bool = False
+
+
+_T = TypeVar("_T")
+Steps: TypeAlias = Generator[tuple[Node, Context], Term, _T]
+
+
+class Resolver:
+    """`undeclared` collects the reads of tensors that a file with no `input` line takes as its inputs."""
+
+    def __init__(self, declarations: Declarations) -> None:
+        self.file, self.span, self.error = declarations, declarations.span, declarations.error
+        self.sizes: dict[str, Expr] = {}
+        self.axis_sizes: Callable[[str], Expr | None] = lambda name: None
+        self.undeclared: list[tuple[Node, Element]] = []
+        self._customs: dict[str, tuple[Custom, list[Node]]] = {}
+        self._active: dict[str, None] = {}  # the functions being inlined
+        self._shared: dict[Hashable, Term] = {}
+        self._inlined = 0
+
+    def term(self, node: Node, context: Context | None = None) -> Term:
+        self._shared = {}
+        stack, result = [self._resolve(node, context or Context())], None
+        while stack:
+            try:
+                request = next(stack[-1]) if result is None else stack[-1].send(result)
+            except StopIteration as finished:
+                stack.pop()
+                result = finished.value
+            else:
+                stack.append(self._resolve(*request))
+                result = None
+        assert result is not None
+        return result
+
+    def definition(self, statement: Node) -> Definition:
+        target, body = statement.children
+        ranges: dict[str, Range] = {}
+        for node in target.children[1:]:
+            index, *bound = node.children if node.kind == "comparison" and node.tokens == ["<"] else [node]
+            if index.kind != "name":
+                hint = "for cases, write `y[i] = a if i == 0 else b`; to scatter, write `y[c < C] = sum_{n | id[n] == c} x[n]`"
+                raise self.error("on the left, a subscript is `i` or `i < extent`", node, hint)
+            if index.name in ranges:
+                hint = f"for a diagonal, write {target.name}[i < N, j < N] = x[i]*(i == j)"
+                raise self.error(f"the index {index.name} is repeated on the left", index, hint)
+            context = Context(
+                {name: each.var for name, each in ranges.items() if name not in self.sizes}, position="bound"
+            )
+            ranges[index.name] = Range(Var(index.name, self.span(index)), [self.term(each, context) for each in bound])
+        term = self.term(body, Context({name: each.var for name, each in ranges.items()}))
+        return Definition(target.name, list(ranges.values()), term, self.span(target))
+
+    def check_function(self, name: str) -> None:
+        """Finds the mistakes in a function, whether or not anything calls it."""
+        function = self.file.functions[name]
+        for formula in (function.formula, *function.partials.values()):
+            self.term(formula.body, Context(dict.fromkeys(formula.parameters, Value(0))))
+
+    def _resolve(self, node: Node, context: Context) -> Steps[Term]:
+        self._inlined += context.is_inlined
+        if self._inlined > MAX_INLINED:
+            message = f"the functions expand to more than {MAX_INLINED:,} terms"
+            raise self.error(message, node, "store intermediate values in tensors")
+        plain = replace(context, is_divisor=False) if context.is_divisor else context
+        match node.kind:
+            case "name":
+                return self._name(node, context)
+            case "number":
+                return self._value(_number(node.name), node, context)
+            case "group":
+                return (yield node.children[0], plain)
+            case "element":
+                return (yield from self._element(node, plain))
+            case "call":
+                return (yield from self._call(node, plain))
+            case "reduction":
+                return (yield from self._reduction(node, plain, context.is_divisor))
+            case "product":
+                return (yield from self._product(node, plain))[0]
+            case "signed":
+                operand = yield node.children[0], context
+                return self._operation("neg", [operand], node, context) if node.first == "-" else operand
+            case "power":
+                args = [(yield node.children[0], plain), (yield node.children[1], replace(plain, is_divisor=True))]
+                return self._operation("pow", args, node, context)
+        return self._combine(node, (yield from self._all(node.children, plain)), context)
+
+    def _all(self, nodes: Sequence[Node], context: Context) -> Steps[list[Term]]:
+        terms = []
+        for node in nodes:
+            terms.append((yield node, context))
+        return terms
+
+    def _share(self, key: Hashable, term: Term, context: Context) -> Term:
+        """Equal terms within functions are one, so that inlining does not double with each level."""
+        return self._shared.setdefault(key, term) if context.is_inlined else term
+
+    def _value(self, value: Expr | Number, node: Node, context: Context) -> Term:
+        term = Value(value, self.span(node))
+        return self._share(term.expr, term, context)
+
+    def _operation(self, op: str, args: Sequence[Term], node: Node, context: Context) -> Term:
+        return self._share((op, *args), Operation(op, args, self.span(node)), context)
+
+    def _combine(self, node: Node, args: list[Term], context: Context) -> Term:
+        def operation(op: str, *operands: Term) -> Term:
+            return self._operation(op, operands, node, context)
+
+        match node.kind:
+            case "sum":
+                signed = zip(node.tokens, args[1:], strict=True)
+                return operation(
+                    "add", args[0], *(operation("neg", arg) if sign == "-" else arg for sign, arg in signed)
+                )
+            case "comparison":
+                tests = [operation(_SYMBOLS[symbol], *args[n : n + 2]) for n, symbol in enumerate(node.tokens)]
+                return operation("and", *tests) if len(tests) > 1 else tests[0]
+            case "choice":
+                return operation("if", args[1], args[0], args[2])
+            case "superscript":
+                digits = unicodedata.normalize("NFKC", node.last).replace("−", "-")
+                return operation("pow", args[0], self._value(_number(digits), node, context))
+        return operation(str(node.tokens[0]), *args)  # and, or, not
+
+    def _product(self, node: Node, context: Context) -> Steps[tuple[Term, Term]]:
+        """The product, and its last factor."""
+        result = factor = yield node.children[0], context
+        for symbol, child in zip(node.tokens, node.children[1:], strict=True):
+            factor = yield child, context if symbol == "*" else replace(context, is_divisor=True)
+            result = self._operation(_SYMBOLS[symbol], [result, factor], node, context)
+        return result, factor
+
+    # Names
+
+    def _is_known(self, name: str, context: Context) -> bool:
+        return name in context.names or name in self.file.sizes or self.file.rank(name) == 0 or name in CONSTANTS
+
+    def _name(self, node: Node, context: Context) -> Term:
+        name, rank = node.name, self.file.rank(node.name)
+        for known in (context.names, context.captured):
+            if name in known:
+                return known[name]
+        if name in self.sizes:
+            return self._value(self.sizes[name], node, context)
+        if rank is None and name in CONSTANTS:
+            return self._value(CONSTANTS[name], node, context)
+        if context.position and rank != 0:
+            if (size := self.axis_sizes(name)) is None:
+                raise self._unknown_index(node, context)
+            return self._value(size, node, context)
+        return self._read(node, [], context)
+
+    def _read(self, node: Node, subscripts: Sequence[Term], context: Context) -> Term:
+        element = Element(node.name, subscripts, self.span(node), text_of(self.file.source, node))
+        if self.file.rank(node.name) is None:
+            if self.file.inputs:
+                raise self._unknown_name(node, context)
+            self.undeclared.append((node, element))
+        return self._share((node.name, "[", *subscripts), element, context)
+
+    def _element(self, node: Node, context: Context) -> Steps[Term]:
+        subscripts = yield from self._all(node.children[1:], replace(context, position="subscript"))
+        return self._read(node, subscripts, context)
+
+    def _unknown_name(self, node: Node, context: Context) -> CompileError:
+        name, file = node.name, self.file
+        known = [*file.inputs, *file.definitions, *((*context.names, *file.sizes) if node.kind == "name" else ())]
+        if name in file.functions or name in _ARITIES:
+            hint = f"a function is called with round brackets: {name}(x)"
+        elif name in context.names or name in file.sizes:
+            hint = f"{name} is a number here, and takes no subscripts"
+        elif name.partition("_")[0] in REDUCTIONS:
+            hint = "a reduction is followed by its body, as in sum_k x[k]"
+        elif name == "e":
+            hint = "write exp(x) for a power of e"
+        else:
+            hint = mistakes.suggestion(name, known) or "declare it on an `input` line, or define it"
+        return self.error(f"{name} is not defined", node.children[0] if node.children else node, hint)
+
+    def _unknown_index(self, node: Node, context: Context) -> CompileError:
+        name = node.name
+        close = mistakes.suggestion(name, [*context.names, *self.file.sizes])
+        glued = next((other for other in context.names if 1 < len(other) <= 6 and name in list(other)), None)
+        if glued is not None:
+            hint = f"`{glued}` is one index; several go in braces: sum_{{{','.join(glued)}}}"
+        elif len(name) > 1 and set(name) <= set(context.names):
+            hint = f"put commas between subscripts: [{','.join(name)}]"
+        elif self.file.rank(name):
+            hint = (
+                f"to look up by the tensor {name}, give it its subscripts: {name}[i]; to sum over it, write sum_{name}"
+            )
+        elif context.position == "bound" or name[0].isupper():
+            hint = f"name the extents on an `input` line, or declare `size {name}`"
+            if context.position == "bound" and name.islower():
+                hint = f"an index must be listed before a bound uses it: sum_{{{name}, k < {name}}}; or declare `size {name}`"
+            return self.error(f"{name} is not a size or an index", node, close or hint)
+        else:
+            hint = f"there is no implicit summation: write sum_{name} before the product"
+            hint = close if close and len(name) > 2 else f"{hint}, which ends at the next + or -"
+        return self.error(f"the index {name} is neither on the left nor reduced", node, hint)
+
+    # Reductions
+
+    def _reduction(self, node: Node, context: Context, is_divisor: bool) -> Steps[Term]:
+        word, _, index = node.name.partition("_")
+        ranges: dict[str, Range] = {}
+        where: Term = Value(True)
+        if index:
+            ranges[index] = Range(Var(index, span_of(self.file.source, node.first)))
+            context = replace(context, names={**context.names, index: ranges[index].var})
+        for part in [] if index else node.children[0].children:
+            if part.kind == "filter":
+                where = yield part.children[0], context
+                continue
+            each = yield from self._range(part, replace(context, position="bound"))
+            if ranges.setdefault(each.var.name, each) is not each:
+                raise self.error(
+                    f"the index {each.var.name} is listed twice", part, "bound it on both sides: 0 <= k < N"
+                )
+            context = replace(context, names={**context.names, each.var.name: each.var})
+        reduction, body_node = REDUCTIONS[word], node.children[-1]
+        if body_node.kind == "product":
+            body, last = yield from self._product(body_node, context)
+            if is_divisor or reduction not in (Reduction.SUM, Reduction.MEAN):
+                self._demand_brackets(node, last, {each.var for each in ranges.values()})
+        else:
+            body = yield body_node, replace(context, is_divisor=is_divisor)
+        return Reduce(reduction, ranges.values(), body, where, self.span(node))
+
+    def _demand_brackets(self, node: Node, last: Term, own: set[Var]) -> None:
+        if own.isdisjoint(last.free):
+            product, source = node.children[-1], self.file.source
+            head = node.name + (text_of(source, node.children[0]) if len(node.children) > 1 else "")
+            rest = text_of(source, Node("product", product.children[:-1]))
+            tail = f"{product.tokens[-1]} {text_of(source, product.children[-1])}"
+            message = f"it is not clear whether this factor belongs to the body of {head}"
+            raise self.error(message, product.children[-1], f"write ({head} {rest}) {tail}, or {head} ({rest} {tail})")
+
+    def _range(self, node: Node, context: Context) -> Steps[Range]:
+        """`k`, `k < N`, `0 <= k`, `a <= k < b`, or any of these written from right to left."""
+        parts, symbols = (
+            (node.children, [_SYMBOLS[t] for t in node.tokens]) if node.kind == "comparison" else ([node], [])
+        )
+        position = len(parts) // 3
+        if len(parts) == 2 and parts[1].kind == "name":
+            left_is_taken = parts[0].kind != "name" or self._is_known(parts[0].name, context)
+            position = int(left_is_taken and (parts[0].kind != "name" or not self._is_known(parts[1].name, context)))
+        if len(parts) > 3 or parts[position].kind != "name" or {"eq", "ne"} & set(symbols):
+            hint = "indices and their bounds come first, and any other condition after `|`: sum_{j < N | j != i}"
+            raise self.error("expected an index, with bounds such as `k < N` or `-1 <= d <= 1`", node, hint)
+        lower, upper = [], []
+        for side, symbol in enumerate(symbols):
+            bound_is_left = side < position
+            bound = yield parts[side if bound_is_left else side + 1], context
+            is_lower, is_strict = (symbol in ("lt", "le")) == bound_is_left, symbol in ("lt", "gt")
+            (lower if is_lower else upper).append(
+                Operation("add", [bound, 1], bound.span) if is_lower == is_strict else bound
+            )
+        return Range(Var(parts[position].name, self.span(parts[position])), upper, lower)
+
+    # Functions
+
+    def _call(self, node: Node, context: Context) -> Steps[Term]:
+        name, function = node.name, self.file.functions.get(node.name)
+        if function is None and name not in _ARITIES:
+            is_tensor = self.file.rank(name) is not None or name in context.names
+            hint = mistakes.unknown_function(name, [*self.file.functions, *_ARITIES], REDUCTIONS, is_tensor)
+            raise self.error(f"{name} is not a function", node.children[0], hint)
+        least, most = (len(function.formula.parameters),) * 2 if function else _ARITIES[name]
+        if not least <= (count := len(node.children) - 1) <= most:
+            takes = (
+                f"{least}{' or more' if most == _MANY else f' or {most}' * (most > least)} argument{'s' * (most != 1)}"
+            )
+            hint = f"over an index, write {name}_i x[i]" if most == _MANY else ""
+            raise self.error(f"{name} takes {takes}, but is given {count}", node, hint)
+        args = yield from self._all(node.children[1:], context)
+        if function is not None:
+            return (yield from (self._invoke if function.partials else self._inline)(node, args, context))
+        if name not in ("pad", "diff"):
+            return self._operation(name, args, node, context)
+        elements = [arg for arg in args[: 1 if name == "pad" else 2] if isinstance(arg, Element)]
+        if name == "pad" and isinstance(args[0], Element):
+            return Pad(elements[0], args[1] if args[1:] else 0, self.span(node))
+        if len(elements) == 2:
+            return Derivative(*elements, span=self.span(node))
+        example = "pad(X[i-1])" if name == "pad" else "diff(E, X[i])"
+        hint = f"give the expression a name in a statement of its own, and write {example}"
+        raise self.error(f"{name} applies to elements of tensors, not to expressions", node, hint)
+
+    def _body(self, node: Node, formula: Formula, args: Sequence[Term], captured: Mapping[str, Term]) -> Steps[Term]:
+        if node.name in self._active:
+            names = list(self._active)
+            chain = " calls ".join((*names[names.index(node.name) :][:8], node.name))
+            raise self.error(f"a function cannot be recursive: {chain}", node, "write a recurrence: y[t] = f(y[t-1])")
+        self._active[node.name] = None
+        body = yield formula.body, Context(dict(zip(formula.parameters, args, strict=True)), captured, is_inlined=True)
+        del self._active[node.name]
+        return body
+
+    def _inline(self, node: Node, args: list[Term], context: Context) -> Steps[Term]:
+        key = (node.name, "(", *args, *context.captured.values())
+        if key not in self._shared:
+            self._shared[key] = yield from self._body(
+                node, self.file.functions[node.name].formula, args, context.captured
+            )
+        return self._shared[key]
+
+    def _invoke(self, node: Node, args: list[Term], context: Context) -> Steps[Term]:
+        """The scalars and sizes that the function uses of the file become further arguments."""
+        if node.name not in self._customs:
+            function, outer = self.file.functions[node.name], self._outer_names(node.name)
+            names = (*function.formula.parameters, *(f"outer {each.name}" for each in outer))
+            own = [Element(name) for name in function.formula.parameters]
+            captured = {each.name: Element(f"outer {each.name}") for each in outer}
+            custom = Custom(node.name, names, (yield from self._body(node, function.formula, own, captured)))
+            self._customs[node.name] = custom, outer
+            waiting, self._active = self._active, {}  # a derivative may call whatever called its function
+            for position, partial in function.partials.items():
+                custom.partials[position] = yield (
+                    partial.body,
+                    Context(dict(zip(partial.parameters, own, strict=True)), captured),
+                )
+            self._active = waiting
+        custom, outer = self._customs[node.name]
+        more = [self._name(each, Context(captured=context.captured, is_inlined=True)) for each in outer]
+        return self._share((node.name, "(", *args, *more), Invoke(custom, [*args, *more], self.span(node)), context)
+
+    def _outer_names(self, name: str) -> list[Node]:
+        """The bare names that a function, its derivatives and all that they call take from the file."""
+        found: dict[str, Node] = {}
+        reached = [name]
+        for function in (self.file.functions[each] for each in reached):
+            for formula in (function.formula, *function.partials.values()):
+                called = {node.name: None for node in formula.body.descendants() if node.kind == "call"}
+                reached += [each for each in called if each in self.file.functions and each not in reached]
+                indices = {n.name.partition("_")[2] for n in formula.body.descendants() if n.kind == "reduction"}
+                for node in bare_names(formula.body) if not indices else ():
+                    is_constant = (
+                        node.name in CONSTANTS and node.name not in self.sizes and self.file.rank(node.name) is None
+                    )
+                    if node.name not in formula.parameters and not is_constant:
+                        found.setdefault(node.name, node)
+        return list(found.values())
+
+
+def _number(text: str) -> Number:
+    if text.endswith("j"):
+        return complex(0, float(text[:-1]))
+    is_integer = text.lstrip("+-").replace("_", "").isdigit() and len(text) < 40
+    return int(text) if is_integer and abs(int(text)) <= MAX_INTEGER else float(text)

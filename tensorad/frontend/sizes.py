@@ -1,0 +1,200 @@
+"""The sizes of a kernel under construction, and what calls must promise about them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+from tensorad.errors import CompileError, Span
+from tensorad.ir.build import (
+    FALSE,
+    TRUE,
+    all_of,
+    any_of,
+    at_most,
+    conjuncts,
+    equal,
+    less,
+    linear_form,
+    maximum,
+    never_negative,
+    nonnegative,
+)
+from tensorad.ir.domain import implies, satisfiable
+from tensorad.ir.expr import Apply, Const, Expr, Size, postorder, sizes, substitute
+from tensorad.ir.program import Requirement, SizeParameter, fresh_name
+
+_FACTS_PER_SIZE = 6  # proofs see only the latest, which keeps each of them small
+
+
+def unclamped(extent: Expr) -> Expr:
+    """`e` for `max(0, e)`. As the end of a range that starts at 0, it means the same."""
+    match extent:
+        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
+            return inner
+    return extent
+
+
+def describe(expr: Expr) -> str:
+    """An expression in sizes and indices, as one would write it."""
+    texts: dict[Expr, str] = {}
+
+    def operand(node: Expr) -> str:
+        return f"({texts[node]})" if node.args and not texts[node].startswith(("min(", "max(")) else texts[node]
+
+    for node in postorder(expr):
+        match node:
+            case Apply("imul" | "floordiv" | "mod" as op, (a, b)):
+                text = operand(a) + {"imul": "*", "floordiv": "//", "mod": "%"}[op] + operand(b)
+            case Apply("ge0" | "eq0" as op, (value,)):
+                terms, constant = linear_form(value)
+                left = _sum_text({t: c for t, c in terms.items() if c > 0}, 0, texts)
+                right = _sum_text({t: -c for t, c in terms.items() if c < 0}, -constant, texts)
+                flipped = f"{_sum_text({t: -c for t, c in terms.items()}, 0, texts)} <= {constant}"
+                text = flipped if max(terms.values()) < 0 else f"{left} {'>=' if op == 'ge0' else '=='} {right}"
+            case Apply("and" | "or" as op, args):
+                text = f" {op} ".join(f"({texts[a]})" if " or " in texts[a] else texts[a] for a in args)
+            case Apply(op, args):
+                name = {"imin": "min", "imax": "max"}.get(op, op)
+                text = f"{name}({', '.join(texts[arg] for arg in args)})"
+            case _:
+                text = _sum_text(*linear_form(node), texts) if node.args and not node.has_reads else repr(node)
+        texts[node] = text if len(text) < 400 else "..."
+    return texts[expr]
+
+
+def _sum_text(terms: dict[Expr, int], constant: int, texts: dict[Expr, str]) -> str:
+    parts = []
+    for term, c in sorted(terms.items(), key=lambda pair: pair[1] < 0):
+        text = (
+            f"({texts[term]})" if c != 1 and isinstance(term, Apply) and term.op in ("floordiv", "mod") else texts[term]
+        )
+        parts.append({1: "+", -1: "-"}.get(c, f"{c:+}*") + text)
+    return ("".join(parts) + (f"{constant:+}" if constant or not parts else "")).removeprefix("+")
+
+
+class SizeTable:
+    """An anonymous size is one that no user named. Where it must equal another, it is replaced by that one."""
+
+    def __init__(self) -> None:
+        self._parameters: dict[str, SizeParameter] = {}
+        self._anonymous: dict[Size, int] = {}  # in order of appearance
+        self._aliases: dict[Size, Size] = {}
+        self._requirements: dict[Hashable, Requirement] = {}
+        self._facts: dict[Size, list[Expr]] = {}
+
+    def declare(self, parameter: SizeParameter) -> Size:
+        self._parameters.setdefault(parameter.name, parameter)
+        return Size(parameter.name)
+
+    def anonymous(self, wanted: str) -> Size:
+        size = self.declare(SizeParameter(fresh_name(wanted, self._parameters)))
+        self._anonymous[size] = len(self._anonymous)
+        return size
+
+    def _representative(self, size: Size) -> Size:
+        while size in self._aliases:
+            size = self._aliases[size]
+        return size
+
+    def current(self, expr: Expr) -> Expr:
+        """With each size that was unified with another replaced."""
+        if not self._aliases:
+            return expr
+        stale = {size: self._representative(size) for size in sizes(expr) if size in self._aliases}
+        return substitute(expr, stale) if stale else expr
+
+    @property
+    def has_aliases(self) -> bool:
+        return bool(self._aliases)
+
+    @property
+    def parameters(self) -> tuple[SizeParameter, ...]:
+        return tuple(each for each in self._parameters.values() if Size(each.name) not in self._aliases)
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        distinct: dict[Expr, Requirement] = {}
+        for each in self._requirements.values():
+            condition = self.current(each.condition)
+            distinct.setdefault(condition, replace(each, condition=condition))
+        return tuple(each for condition, each in distinct.items() if condition is not TRUE)
+
+    def assume(self, condition: Expr) -> None:
+        """Notes something that holds at every call."""
+        for part in conjuncts(condition):
+            if not (isinstance(part, Apply) and part.op == "or"):
+                for size in sizes(part):
+                    self._facts.setdefault(size, []).append(part)
+
+    def facts(self, *exprs: Expr) -> tuple[Expr, ...]:
+        """What is known about the sizes in these expressions."""
+        known = [fact for size in sizes(*exprs) for fact in self._facts.get(size, [])[-_FACTS_PER_SIZE:]]
+        return conjuncts(*map(self.current, known))
+
+    def extent(self, end: Expr) -> Expr:
+        """How many integers lie in [0, end)."""
+        facts = () if never_negative(end) else self.facts(end)
+        return end if facts and implies(facts, nonnegative(end)) else maximum(0, end)
+
+    def require(self, condition: Expr, message: str, span: Span | None) -> None:
+        condition = self.current(condition)
+        if condition is FALSE:
+            raise CompileError(message, span)
+        facts = self.facts(condition)
+        if condition is TRUE or (facts and implies(facts, condition)):
+            return
+        # Of `N >= 2` and `N >= 3`, one is enough.
+        shape = frozenset(map(_but_for_constant, _alternatives(condition)))
+        rival = self._requirements.get(shape)
+        if rival is not None and implies([rival.condition], condition):
+            return
+        replaces = rival is None or implies([condition], rival.condition)
+        self._requirements[shape if replaces else condition] = Requirement(condition, message, span)
+        self.assume(condition)
+
+    def agree(self, first: Expr, second: Expr, message: str, span: Span | None) -> Expr:
+        """Makes sure that two extents are equal, and gives that extent."""
+        first, second = self.current(first), self.current(second)
+        if unclamped(first) is unclamped(second):
+            return first
+        if isinstance(first, Size) and isinstance(second, Size):
+            kept, dropped = sorted((first, second), key=lambda size: self._anonymous.get(size, -1))
+            if dropped in self._anonymous and not self._parameters[kept.name].keyword:
+                self._aliases[dropped] = kept
+                self._facts.setdefault(kept, []).extend(self._facts.pop(dropped, []))
+                return kept
+        same = equal(first, second)
+        filled = TRUE if Const(0) in (first, second) else less(0, first)
+        if not satisfiable((*self.facts(first, second), same, filled)):
+            raise CompileError(message, span, "axes are never truncated or broadcast; to read a part, state a bound")
+        self.require(same, message, span)
+        return first
+
+
+def product_facts(*exprs: Expr) -> tuple[Expr, ...]:
+    """isl takes a product of sizes for an unknown, so it is told what matters most."""
+    products = [node for node in postorder(*exprs) if isinstance(node, Apply) and node.op == "imul"]
+    return conjuncts(*map(_about_product, products[:_FACTS_PER_SIZE]))
+
+
+def _about_product(product: Apply) -> Expr:
+    a, b = product.args
+    if product.indices or not (never_negative(a) and never_negative(b)):
+        return TRUE
+    empty = all_of(equal(product, 0), any_of(equal(a, 0), equal(b, 0)))
+    signs = any_of(empty, all_of(less(0, a), less(0, b), at_most(a, product), at_most(b, product)))
+    for divisor, quotient in ((a, b), (b, a)):
+        if isinstance(quotient, Apply) and quotient.op == "floordiv" and quotient.args[1] is divisor:
+            return all_of(signs, at_most(product, quotient.args[0]))
+    return signs
+
+
+def _alternatives(condition: Expr) -> Iterable[Expr]:
+    return condition.args if isinstance(condition, Apply) and condition.op == "or" else (condition,)
+
+
+def _but_for_constant(condition: Expr) -> Expr:
+    if isinstance(condition, Apply) and condition.op == "ge0":
+        return condition.args[0] - linear_form(condition.args[0])[1]
+    return condition
