@@ -76,7 +76,7 @@ def precision(arguments: Sequence[Any], arrays: Sequence[NDArray[Any]]) -> str:
     floating = {
         array.dtype.char
         for argument, array in zip(arguments, arrays, strict=True)
-        if array.dtype.kind in "fc" and type(argument) not in (float, complex)
+        if array.dtype.kind in "fc" and type(argument) not in (int, float, complex)
     }
     return "float32" if floating and floating <= {"f", "F"} else "float64"
 

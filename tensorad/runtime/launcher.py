@@ -84,11 +84,16 @@ class Launcher:
         self.repeat = _extension.repeater(self._plans)
 
 
+def is_buildable() -> bool:
+    """Whether Python's headers are installed, as they are but for some Linux distributions' own Python."""
+    return os.path.exists(os.path.join(_HEADERS[0], "Python.h"))
+
+
 @contextmanager
 def loading() -> Iterator[None]:
     """Build the extension while the block runs, and load it at the end."""
     global _extension
-    if not os.path.exists(os.path.join(_HEADERS[0], "Python.h")):
+    if not is_buildable():
         yield
         return
     flags = [f"-I{folder}" for folder in _HEADERS] + ["-Wl,-undefined,dynamic_lookup"] * (sys.platform == "darwin")
