@@ -12,6 +12,7 @@ HEADERS = (
     "vector.h",
     "vector_memory.h",
     "math_integer.h",
+    "chunks.h",
     "math_coefficients.h",
     "math_basic.h",
     "math_exp.h",

@@ -71,7 +71,9 @@ class Expr:
         return self
 
     def __bool__(self) -> bool:
-        raise TypeError("an expression has no truth value; compare it with `is`")
+        if self.kind is Kind.BOOL:
+            raise TypeError("a condition has no truth value while compiling; compare it with `is`")
+        return True
 
     def __add__(self, other: Operand) -> Expr:
         return build.add(self, other)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 
 from tensorad.ir.build import linear_form
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, sizes, substitute
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
 from tensorad.ir.program import Program, Statement, Tensor
@@ -31,7 +32,7 @@ def cost(*exprs: Expr) -> int:
 
 
 class Estimates:
-    """Answers for one program at typical values of its sizes."""
+    """Answers for one program at typical values of its sizes. Whoever makes up a variable adds it to `sizes`."""
 
     def __init__(self, program: Program, typical: Mapping[str, int]) -> None:
         self.sizes: dict[Expr, int] = {Size(size.name): typical.get(size.name, LARGE) for size in program.sizes}
@@ -49,8 +50,8 @@ class Estimates:
         """An integer expression at the typical sizes; None if it needs data, or an index that `point` lacks."""
         if isinstance(expr, Const):
             return int(expr.value)
-        values = {size: self.sizes.get(size, LARGE) for size in sizes(expr)} | dict(point or {})
-        result = substitute(expr, {variable: Const(value) for variable, value in values.items()})
+        known = ChainMap(dict(point or {}), self.sizes)
+        result = substitute(expr, {node: Const(known[node]) for node in postorder(expr) if node in known})
         return int(result.value) if isinstance(result, Const) else None
 
     def extent(self, expr: Expr) -> int:

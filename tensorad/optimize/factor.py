@@ -8,11 +8,11 @@ Unlike an `einsum` path, this also handles triangular bounds, shifted subscripts
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from tensorad.ir.build import split_coefficient, when
+from tensorad.ir.build import split_coefficient
 from tensorad.ir.domain import exists, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, reads
+from tensorad.ir.loops import UnboundedError, bounded_order
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor
 from tensorad.optimize.estimate import Estimates, cost
@@ -72,11 +72,14 @@ def _splits(statement: Statement, temporaries: Temporaries) -> Iterator[tuple[Pa
         others = [condition for condition in statement.conditions if condition not in linked]
         rest = _product([(_PARTIAL_SUM, False), *(factor for factor in factors if factor not in inner)])
         # An empty sum must not meet an infinite factor.
-        body = when(exists(summed, linked, (c for c in others if not c.has_reads)), coefficient * rest)
+        nonempty = exists(summed, linked, (c for c in others if not c.has_reads))
         indices = tuple(index for index in statement.indices if index not in summed)
-        outer = replace(statement, indices=indices, conditions=tuple(others), body=body)
-        if all(any(index in c.indices and len(c.indices) == 1 for c in others) for index in indices):
-            yield part, outer
+        outer = Statement(statement.subscripts, indices, tuple(others), coefficient * rest).where(nonempty)
+        try:
+            bounded_order(indices, outer.conditions)
+        except UnboundedError:
+            continue
+        yield part, outer
 
 
 def _factors(product: Expr) -> list[Factor]:

@@ -1,1 +1,1 @@
-"""From statements to tiles, threads and registers."""
+"""From statements to tiles, threads and registers. `scheduler` lists the passes in order."""

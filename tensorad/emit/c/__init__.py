@@ -1,0 +1,5 @@
+"""The C emitter: `emit_hosted` for the Python runtime to load, and `emit_library` for users to link."""
+
+from tensorad.emit.c.files import emit_hosted, emit_library
+
+__all__ = ["emit_hosted", "emit_library"]

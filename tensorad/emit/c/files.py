@@ -1,0 +1,75 @@
+"""Whole C files, from the kernels' parts and the templates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import resources
+
+import jinja2
+
+from tensorad.emit.c.interface import Interface
+from tensorad.emit.c.kernel import Kernel
+from tensorad.emit.c.names import function_name
+from tensorad.emit.prelude import prelude
+from tensorad.ir.program import Program
+from tensorad.schedule.machine import Machine
+from tensorad.schedule.scheduler import schedule
+from tensorad.version import __version__
+
+FAST_FLAGS = "-O2 -march=native -ffp-contract=fast -fno-math-errno -fopenmp"
+
+
+def emit_hosted(
+    program: Program, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int], machine: Machine
+) -> str:
+    """Defines `ta_bytes` and `ta_run`. The caller checks the sizes, and brings the workspace and the threads."""
+    kernel = _kernel(program, "kernel", dtype, fixed, typical, machine)
+    return _with_prelude(_render("kernel.c.j2", kernel=kernel) + _render("hosted.c.j2"), dtype)
+
+
+def emit_library(
+    programs: Sequence[Program], name: str, dtype: str, fixed: Mapping[str, int], machine: Machine
+) -> tuple[str, str]:
+    """A C file with a function for each program, and the header that it includes as `name.h`."""
+    base = function_name(name)
+    interfaces: list[Interface] = []
+    code = []
+    for program in programs:
+        own = program.name.startswith(name)
+        function = base + program.name.removeprefix(name) if own else program.name
+        interfaces.append(Interface(program, function_name(function), dtype, fixed, interfaces))
+        code.append(_render("kernel.c.j2", kernel=_kernel(program, interfaces[-1].name, dtype, fixed, {}, machine)))
+    shared = {
+        "interfaces": interfaces,
+        "macro": base.upper(),
+        "version": __version__,
+        "file": name,
+        "flags": FAST_FLAGS,
+    }
+    body = _with_prelude("\n".join(code) + _render("library.c.j2", workers=machine.max_chunks, **shared), dtype)
+    return _render("preamble.c.j2", **shared) + body, _render("library.h.j2", **shared)
+
+
+def _kernel(
+    program: Program, prefix: str, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int], machine: Machine
+) -> Kernel:
+    single = dtype == "float32"
+    return Kernel(schedule(program, 4 if single else 8, fixed, typical, machine), prefix, single)
+
+
+def _with_prelude(code: str, dtype: str) -> str:
+    return f"#define TA_SINGLE {int(dtype == 'float32')}\n{prelude(code)}\n{code}"
+
+
+def _render(template: str, **values: object) -> str:
+    return _template(template).render(values)
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    text = resources.files("tensorad.templates").joinpath(name).read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.from_string(text)

@@ -1,0 +1,179 @@
+"""One scheduled program as C: a function for each nest, one for each parallel loop, and one that runs them all.
+
+They share a frame, which holds the sizes, the tiles' lengths, and a pointer to each tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tensorad.emit.c.expressions import PRODUCT, SUM, Text
+from tensorad.emit.c.frame import ELEMENT_TYPES, Frame
+from tensorad.emit.c.names import Names, identifier
+from tensorad.emit.c.nests import NestWriter, braces, combined
+from tensorad.emit.formula import statement_text
+from tensorad.ir.build import at_most, ceildiv, in_range, less, minimum
+from tensorad.ir.expr import Expr, Index, Kind, Size
+from tensorad.ir.program import Tensor
+from tensorad.schedule.nests import lower_nest
+from tensorad.schedule.scheduler import Schedule
+from tensorad.schedule.tree import Nest, Node, Steps, Task, Tiles, identity
+
+BRIEF = 60  # cycles; a nest that takes fewer is inlined into its caller
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    comment: list[str]
+    parameters: list[str]
+    body: list[str]
+    qualifier: str = "static"
+
+
+@dataclass(frozen=True)
+class _Scope:
+    names: Names
+    givens: tuple[Index, ...] = ()  # the variables of the loops around
+    known: tuple[Expr, ...] = ()
+    wide: frozenset[str] = frozenset()  # the sums that a chunk keeps in a double
+
+    def within(self, givens: Sequence[Index], known: Sequence[Expr]) -> _Scope:
+        return replace(self, givens=(*self.givens, *givens), known=(*self.known, *known))
+
+
+class Kernel:
+    """The parts that `templates/kernel.c.j2` lays out."""
+
+    def __init__(self, schedule: Schedule, prefix: str, single: bool) -> None:
+        self.context, self.buffers, self.prefix, self.single = schedule.context, schedule.buffers, prefix, single
+        self.frame = Frame(schedule, single)
+        self.functions: list[Function] = []
+        self.joins: dict[str, dict[str, object]] = {}
+        names, program = self.frame.view(), schedule.context.program
+        self.body = self._sequence(schedule.body, _Scope(names))
+        self.failed = " || ".join(f"{names.of(name)}[0]" for name in program.roots[len(program.outputs) :])
+
+    def _text(self, expr: Expr, names: Names, lines: list[str]) -> Text:
+        return NestWriter(names, self.buffers, self.single).text(expr, lines)
+
+    def _sequence(self, nodes: Sequence[Node], scope: _Scope) -> list[str]:
+        lines: list[str] = []
+        for node in nodes:
+            if isinstance(node, Nest):
+                lines.append(self._nest(node, scope))
+            elif isinstance(node, Steps):
+                lines += self._steps(node, scope)
+            else:
+                assert isinstance(node, Tiles)
+                lines += self._tiles(node, scope) if node.chunks is None else self._parallel(node, scope)
+        return lines
+
+    def _nest(self, nest: Nest, scope: _Scope) -> str:
+        names = self.frame.names.scope()
+        body = NestWriter(names, self.buffers, self.single).lines(
+            lower_nest(nest, self.buffers, scope.known, self.context)
+        )
+        variables = [thing for thing in names.used if isinstance(thing, Size) or thing in scope.givens]
+        tensors = [thing for thing in names.used if isinstance(thing, str) and thing in self.buffers]
+        written = {task.tensor.name for task in nest.tasks}
+        parameters = [f"int64_t {names.of(variable)}" for variable in variables]
+        for name in tensors:
+            element = "double" if name in scope.wide else ELEMENT_TYPES[self.buffers[name].tensor.kind]
+            parameters.append(f"{'const ' * (name not in written)}{element} *restrict {names.of(name)}")
+        function = self.frame.names.fresh(f"{self.prefix}_set_{identifier(nest.tasks[-1].tensor.name)}")
+        qualifier = "TA_INLINE" if self.context.plan(*nest.tasks).cycles < BRIEF else "TA_OUTLINE"
+        self.functions.append(
+            Function(function, list(map(_formula, nest.tasks)), parameters or ["void"], body, qualifier)
+        )
+        return f"{function}({', '.join(scope.names.of(thing) for thing in (*variables, *tensors))});"
+
+    def _steps(self, steps: Steps, scope: _Scope) -> list[str]:
+        lines: list[str] = []
+        t, count = scope.names.of(steps.time), self._text(steps.count, scope.names, lines).within(SUM)
+        head = f"{t} = {count} - 1; {t} >= 0; {t}--" if steps.descending else f"{t} = 0; {t} < {count}; {t}++"
+        body = self._sequence(steps.body, scope.within([steps.time], [in_range(steps.time, steps.count)]))
+        return [*lines, *braces(f"for (int64_t {head})", body)]
+
+    def _tiles(self, tiles: Tiles, scope: _Scope) -> list[str]:
+        """All the tiles, or those of the chunk `chunk` if they are shared out."""
+        names, number = scope.names, Index(f"#n{tiles.start.name}")
+        lines: list[str] = []
+        n, count = names.of(number), self._text(ceildiv(tiles.upper - tiles.lower, tiles.length), names, lines)
+        if tiles.chunks is None:
+            head = f"{n} = 0; {n} < {count.within(SUM)}; {n}++"
+        elif tiles.uneven:
+            head = f"{n} = chunk; {n} < {count.within(SUM)}; {n} += {names.of(tiles.chunks)}"
+        else:
+            total, chunks = names.fresh("tiles"), names.of(tiles.chunks)
+            lines.append(f"const int64_t {total} = {count.within(PRODUCT)};")
+            head = f"{n} = {total}*chunk/{chunks}; {n} < {total}*(chunk + 1)/{chunks}; {n}++"
+        inner: list[str] = []
+        start = self._text(tiles.lower + number * tiles.length, names, inner).code
+        inner.append(f"const int64_t {names.of(tiles.start)} = {start};")
+        stop = self._text(minimum(tiles.start + tiles.length, tiles.upper), names, inner).code
+        inner.append(f"const int64_t {names.of(tiles.stop)} = {stop};")
+        known = (at_most(tiles.lower, tiles.start), less(tiles.start, tiles.stop), at_most(tiles.stop, tiles.upper))
+        del names.used[tiles.stop]
+        inner += self._sequence(tiles.body, scope.within([tiles.start, tiles.stop], known))
+        inner += [f"(void){names.of(tiles.stop)};"] if tiles.stop not in names.used else []
+        return [*lines, *braces(f"for (int64_t {head})", inner)]
+
+    def _parallel(self, tiles: Tiles, scope: _Scope) -> list[str]:
+        """Makes the function that runs one chunk, and gives the lines that run all chunks and join their copies."""
+        assert tiles.chunks is not None
+        outer, names = scope.names, self.frame.view(scope.givens)
+        chunks = outer.of(tiles.chunks)
+        before = [f"const {self.prefix}_frame *f = context;", "(void)f, (void)worker;", *self.frame.own(tiles, names)]
+        after: list[str] = []
+        joins: list[str] = []
+        wide = set()
+        for buffer in (self.buffers[name] for name in tiles.private):
+            tensor, copies = buffer.tensor, self.frame.copies[tiles, buffer.tensor.name]
+            whole, element = names.of(tensor.name), ELEMENT_TYPES[tensor.kind]
+            own, neutral = (
+                names.alias(tensor.name, names.fresh(f"{tensor.name}_own")),
+                self._text(identity(tensor), names, before),
+            )
+            if tensor.rank:
+                join, count = self._join(tensor), self._text(buffer.elements, names, before).code
+                before.append(
+                    f"{element} *{own} = chunk ? {join}_copy({copies}, {count}, chunk, {neutral.code}) : {whole};"
+                )
+                count = self._text(buffer.elements, outer, joins).code
+                job = f"{outer.of(tensor.name)}, {copies}, {count}, {chunks}, 0"
+                joins.append(f"ta_join(threads, {join}_piece, (ta_joining){{{job}}});")
+                continue
+            if tensor.kind is Kind.REAL:
+                element = "double"
+                wide.add(tensor.name)
+            before.append(f"{element} {own}[1] = {{{neutral.code}}};")
+            after.append(f"{copies}[chunk] = {own}[0];")
+            total = combined(tensor.reduction, tensor.kind, Text(f"{copies}[0]"), Text(f"{copies}[chunk]"), False)
+            joins.append(f"for (int64_t chunk = 1; chunk < {chunks}; chunk++) {copies}[0] = {total.code};")
+            result = Text(f"{outer.of(tensor.name)}[0]")
+            total = combined(tensor.reduction, tensor.kind, result, Text(f"{copies}[0]"), False)
+            joins.append(f"if ({chunks} > 0) {result.code} = {total.code};")
+
+        body = [*before, *self._tiles(tiles, replace(scope, names=names, wide=frozenset(wide))), *after]
+        function = self.frame.names.fresh(f"{self.prefix}_chunk")
+        self.functions.append(Function(function, [], ["const void *context", "int64_t chunk", "int worker"], body))
+        handed = [f"{names.of(index)} = {outer.of(index)};" for index in scope.givens]
+        return [*handed, f"ta_share(threads, {chunks}, {function}, f);", *joins]
+
+    def _join(self, tensor: Tensor) -> str:
+        """Asks for the functions that make and combine the chunks' copies of such a tensor."""
+        name, vectors = f"{self.prefix}_{tensor.reduction.value}_{tensor.kind.name.lower()}", tensor.kind is Kind.REAL
+        both = combined(tensor.reduction, tensor.kind, Text("total"), Text("term"), vectors).code
+        self.joins[name] = {"element": ELEMENT_TYPES[tensor.kind], "vectors": vectors, "combined": both}
+        return name
+
+
+def _formula(task: Task) -> str:
+    """In the user's terms: without the bounds of tiles, and with plain names for the scheduler's own variables."""
+    statement = task.statement
+    made = {index for expr in statement.exprs for index in expr.indices if index.name.startswith("#")}
+    conditions = tuple(condition for condition in statement.conditions if made.isdisjoint(condition.indices))
+    plain = replace(statement, conditions=conditions).substitute({i: Index(identifier(i.name)) for i in made})
+    return statement_text(task.tensor.with_statements([plain] if task.initial else [plain, plain]), plain)

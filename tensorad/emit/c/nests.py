@@ -1,0 +1,161 @@
+"""The loop IR of one nest as the body of a C function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tensorad.emit.c.expressions import ATOM, CONJUNCTION, PRODUCT, SCALAR_TYPES, SUM, Expressions, Text, call, infix
+from tensorad.emit.c.names import Names
+from tensorad.ir.build import TRUE
+from tensorad.ir.expr import Const, Expr, Index, Kind, Variable
+from tensorad.ir.program import Reduction
+from tensorad.schedule.code import Block, Code, Declare, For, If, Scratch, Split, Transpose, Update
+from tensorad.schedule.storage import Buffer
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" if line else line for line in lines]
+
+
+def braces(head: str, body: Iterable[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *indented(body), "}"]
+
+
+def combined(reduction: Reduction, kind: Kind, a: Text, b: Text, vectors: bool) -> Text:
+    if reduction is Reduction.PROD:
+        return infix(a, "*", b, PRODUCT)
+    if reduction is Reduction.SUM and kind is not Kind.BOOL:
+        return infix(a, "+", b, SUM)
+    prefix = "v" if vectors else "" if kind is Kind.REAL else "i"
+    return call(f"ta_{prefix}{'min' if reduction is Reduction.MIN else 'max'}", a, b)
+
+
+class NestWriter:
+    def __init__(self, names: Names, buffers: Mapping[str, Buffer], single: bool) -> None:
+        self.names, self.buffers, self.single = names, dict(buffers), single
+
+    def expressions(self, *roots: Expr, vector: Index | None = None) -> Expressions:
+        return Expressions(roots, self.names, self.buffers, self.single, vector)
+
+    def text(self, expr: Expr, lines: list[str]) -> Text:
+        """A scalar expression. Any variables that it needs are declared at the end of `lines`."""
+        spelling = self.expressions(expr)
+        text = spelling.value(expr)
+        lines += spelling.lines
+        return text
+
+    def lines(self, code: Sequence[Code]) -> list[str]:
+        return [line for part in code for line in self._part(part)]
+
+    def _part(self, code: Code) -> list[str]:
+        match code:
+            case For():
+                return self._for(code)
+            case Split():
+                return self._split(code)
+            case If(condition, body) if condition is TRUE:
+                return self.lines(body)
+            case If(condition, body):
+                lines: list[str] = []
+                test = self.text(condition, lines)
+                return [*lines, *braces(f"if ({test.code})", self.lines(body))]
+            case Declare(register, value, wide):
+                spelling = self.expressions()
+                start = call("ta_splat", spelling.value(value)) if register.args else spelling.value(value)
+                type_name = "ta_vec" if register.args else "double" if wide else SCALAR_TYPES[register.kind]
+                return [f"{type_name} {spelling.element(register).code} = {start.code};"]
+            case Scratch(buffer):
+                name = buffer.tensor.name
+                self.buffers[name] = buffer
+                count = self.expressions().value(buffer.elements).code
+                return [f"_Alignas(64) ta_real {self.names.of(name)}[{count}];"]
+            case Block(vector, updates):
+                roots = [e for u in updates for e in (*u.target.args, u.mask, *(e for term in u.terms for e in term))]
+                spelling = self.expressions(*roots, vector=vector)
+                for update in updates:
+                    _write(update, spelling)
+                return spelling.lines
+            case Transpose(target, source, row_axis, column_axis, rows, columns):
+                spelling = self.expressions()
+                into = (spelling.address(target), spelling.value(self.buffers[target.tensor].stride(column_axis)))
+                out_of = (spelling.address(source), spelling.value(self.buffers[source.tensor].stride(row_axis)))
+                text = call("ta_transpose", *into, *out_of, spelling.value(rows), spelling.value(columns))
+                return [*spelling.lines, f"{text.code};"]
+
+    def _limit(self, spelling: Expressions, value: Expr, hint: str) -> str:
+        text = spelling.value(value)
+        simple = isinstance(value, Const | Variable) or (not value.has_reads and len(text.code) < 12)
+        return (text if simple or text.code.isidentifier() else spelling.named(text, "int64_t", hint)).within(SUM)
+
+    def _advance(self, loop: For) -> str:
+        index = self.names.of(loop.index)
+        return f"{index}++" if loop.step is Const(1) else f"{index} += {self.expressions().value(loop.step).code}"
+
+    def _for(self, loop: For) -> list[str]:
+        index, spelling = self.names.of(loop.index), self.expressions(loop.lower, loop.upper)
+        lower, upper = spelling.value(loop.lower).code, self._limit(spelling, loop.upper, f"{index}_end")
+        head = f"for (int64_t {index} = {lower}; {index} < {upper}; {self._advance(loop)})"
+        return [*spelling.lines, *braces(head, self.lines(loop.body))]
+
+    def _split(self, split: Split) -> list[str]:
+        edge, interior = split.edge, split.interior
+        index = self.names.of(edge.index)
+        spelling = self.expressions(edge.lower, edge.upper, interior.upper)
+        lower, upper = spelling.value(edge.lower).code, self._limit(spelling, edge.upper, f"{index}_end")
+        limit = self._limit(spelling, interior.upper, f"{index}_inner_end")
+        fast = braces(f"for (; {index} < {limit}; {self._advance(interior)})", self.lines(interior.body))
+        if interior.lower is edge.lower:
+            slow = braces(f"for (; {index} < {upper}; {self._advance(edge)})", self.lines(edge.body))
+            return [*spelling.lines, *braces("", [f"int64_t {index} = {lower};", *fast, *slow])]
+        start = self._limit(spelling, interior.lower, f"{index}_inner")
+        inside = braces(f"if ({index} >= {start})", [*fast, f"if ({index} >= {upper}) break;"])
+        head = f"for (int64_t {index} = {lower}; {index} < {upper}; {self._advance(edge)})"
+        return [*spelling.lines, *braces(head, [*inside, *self.lines(edge.body)])]
+
+
+_ACROSS = {Reduction.SUM: "add", Reduction.PROD: "mul", Reduction.MAX: "max", Reduction.MIN: "min"}
+
+
+def _write(update: Update, spelling: Expressions) -> None:
+    target, kind = update.target, update.target.kind
+    in_memory = target.tensor in spelling.buffers
+    vectors = any(spelling.varies(expr) for term in ((target,), *update.terms) for expr in term)
+    spell = spelling.lanes if vectors else spelling.value
+
+    def fold(result: Text | None) -> Text:
+        for condition, value in update.terms:
+            if result is not None and result.level > ATOM and (condition is not TRUE or len(result.code) > 60):
+                result = spelling.named(result, "ta_vec" if vectors else SCALAR_TYPES[max(kind, Kind.INT)])
+            term = spell(value)
+            new = term if result is None else combined(update.reduction, kind, result, term, vectors)
+            old = spell(update.identity) if result is None else result
+            if spelling.varies(condition):
+                new = call("ta_select", spelling.value(condition), new, old)
+            elif condition is not TRUE:
+                new = Text(f"({spelling.value(condition).within(CONJUNCTION)} ? {new.code} : {old.code})")
+            result = new
+        return spell(update.identity) if result is None else result
+
+    if in_memory and spelling.varies(target):
+        stride = spelling.stride(target)
+        assert stride is not None
+        mask = None if update.mask is TRUE else spelling.lanes(update.mask)
+        value = fold(None if update.assign else spelling.move("load", target, stride, mask=mask))
+        statement = spelling.move("store", target, stride, value, mask=mask).code
+        spelling.lines.append(f"{statement};")
+        return
+    place = spelling.element(target)
+    if vectors and not spelling.varies(target):
+        value = call(f"ta_reduce_{_ACROSS[update.reduction]}", fold(None))
+        value = value if update.assign else combined(update.reduction, kind, place, value, False)
+    elif update.mask is not TRUE and not update.assign:  # the old value may be read only where the mask holds
+        value = combined(update.reduction, kind, place, fold(None), False)
+    else:
+        value = fold(None if update.assign else place)
+    guard = "" if update.mask is TRUE else f"if ({spelling.value(update.mask).code}) "
+    rest = value.code.removeprefix(f"{place.code} + ")
+    is_increment = rest != value.code and len(update.terms) == 1
+    if value.code != place.code:
+        spelling.lines.append(
+            f"{guard}{place.code} {'+=' if is_increment else '='} {rest if is_increment else value.code};"
+        )

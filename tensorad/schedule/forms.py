@@ -1,0 +1,155 @@
+"""Choosing, for each statement, between scattering and gathering.
+
+A scatter with overlapping writes cannot be vectorised or threaded, so its delta is solved:
+
+    dX[i+k] += dY[i]*W[k]      becomes    dX[j] += dY[j-k]*W[k]
+    dX[2*i+k] += dY[i]*W[k]    becomes    dX[2*q+r] += dY[q-k]*W[2*k+r]
+
+Writes that depend on data stay scatters, and so do those that never overlap, such as a diagonal.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from tensorad.ir.build import all_of, conjuncts, in_range, linear_form, select, split_coefficient, total, when
+from tensorad.ir.delta import gather, is_solved, natural_indices, tidied
+from tensorad.ir.domain import implies
+from tensorad.ir.expr import Const, Expr, Index, Kind, postorder, reads
+from tensorad.ir.loops import solve_for
+from tensorad.ir.order import recurrent_tensors
+from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
+from tensorad.optimize.estimate import Estimates, cost
+from tensorad.optimize.hoist import stays_in_order
+from tensorad.optimize.temporaries import Temporaries, is_bound
+from tensorad.schedule.tree import identity
+
+WORTH_STORING = 6  # operations and loads
+
+
+def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estimates: Estimates) -> Program:
+    """`time_axes` are those along which recurrences step; they always end up with a bare index."""
+    program = _store_shifted_terms(program, estimates)
+
+    def reformed(tensor: Tensor) -> Tensor:
+        forms = [
+            _with_tests_in_body(tensor, _within_bounds(tensor, form, program.facts))
+            for statement in tensor.statements
+            for form in _forms(tensor, statement, time_axes.get(tensor.name, ()), program.facts, estimates)
+        ]
+        return tensor.with_statements(_merge_pointwise(tensor, forms, program.facts))
+
+    return program.with_tensors(map(reformed, program.defined))
+
+
+def _is_shifted(subscript: Expr) -> bool:
+    if isinstance(subscript, Index) or not subscript.indices or subscript.has_reads:
+        return False
+    terms = [(term, c) for term, c in linear_form(subscript)[0].items() if term.indices]
+    return not (len(terms) == 1 and isinstance(terms[0][0], Index) and abs(terms[0][1]) > 1)
+
+
+def _store_shifted_terms(program: Program, estimates: Estimates) -> Program:
+    """In a stencil's adjoint one term goes to several neighbours. Stored, it is not computed anew for each of them."""
+    temporaries, recurrences = Temporaries(program, estimates), recurrent_tensors(program)
+    uses = Counter(node for _, statement in program.statements() for node in postorder(statement.body))
+    stored: dict[tuple[Expr, ...], dict[Expr, Expr]] = {}
+
+    def with_term_stored(tensor: Tensor, statement: Statement) -> Iterator[Statement]:
+        known = stored.setdefault(statement.conditions, {})
+        term = split_coefficient(statement.body)[1]
+        if tensor.name in recurrences and not stays_in_order(tensor, statement, term, recurrences):
+            yield statement
+            return
+        shared = any(uses[node] > 1 and cost(node) > 1 for node in (term, *term.args))
+        if any(map(_is_shifted, statement.subscripts)) and shared and term not in known and term.kind is Kind.REAL:
+            rest = statement.substitute(known).body
+            if cost(rest) + len(reads(rest)) >= WORTH_STORING and (part := temporaries.part(statement, term)):
+                known[term] = temporaries.store(part)
+        yield statement.substitute(known)
+
+    # Twice, so that the statements before the one that stores a term read it too.
+    return temporaries.added_to(program.map_statements(with_term_stored).map_statements(with_term_stored))
+
+
+def _forms(
+    tensor: Tensor, statement: Statement, time_axes: Sequence[int], facts: tuple[Expr, ...], estimates: Estimates
+) -> list[Statement]:
+    wanted = set(time_axes)
+    for axis in range(tensor.rank):
+        if axis not in wanted and _is_shifted(statement.subscripts[axis]):
+            if (split := _split_by_residue(statement, axis, estimates)) is not None:
+                statement = split
+            else:
+                wanted.add(axis)
+    if not wanted:
+        return [statement]
+    # The axes that are bare already are named too, so that their indices are not solved for.
+    bare = {axis for axis, s in enumerate(statement.subscripts) if isinstance(s, Index)}
+    bare = {axis for axis in bare if statement.subscripts.count(statement.subscripts[axis]) == 1}
+    solved = on_axes(tensor, statement, wanted | bare, facts)
+    return solved if all(map(is_solved, solved)) else on_axes(tensor, statement, set(time_axes), facts)
+
+
+def on_axes(tensor: Tensor, statement: Statement, axes: set[int], facts: tuple[Expr, ...]) -> list[Statement]:
+    """The statement with distinct bare indices on these axes."""
+    targets = [index if axis in axes else None for axis, index in enumerate(natural_indices(statement))]
+    return gather(statement, tensor.shape, facts, targets) if axes else [statement]
+
+
+def _split_by_residue(statement: Statement, axis: int, estimates: Estimates) -> Statement | None:
+    """For a subscript s*i + k with i the longest index: k = s*k' + r and i = q - k' make it s*q + r."""
+    subscript, trips = statement.subscripts[axis], estimates.trips(statement)
+    coefficients = {index: solve_for(index, subscript)[0] for index in statement.indices if index in subscript.indices}
+    elsewhere = {index for other, s in enumerate(statement.subscripts) if other != axis for index in s.indices}
+    if len(coefficients) < 2 or not all(coefficients.values()) or not elsewhere.isdisjoint(coefficients):
+        return None
+    long = max(coefficients, key=trips.__getitem__)
+    stride, short = coefficients[long], next((i for i, c in coefficients.items() if abs(c) == 1), None)
+    if stride < 2 or short is None:
+        return None
+    sign, rest = solve_for(short, subscript - stride * long)
+    if implies(statement.conditions, in_range(subscript - stride * long, Const(stride))) and len(coefficients) == 2:
+        return statement
+    residue = Index(fresh_name("r", {index.name for index in statement.indices}))
+    change = {short: sign * (stride * short + residue - rest), long: long - short}
+    indices = [index for index in statement.indices if index is not long]
+    position = statement.indices.index(long)
+    split = statement.substitute(change, (*indices[:position], residue, long, *indices[position:]))
+    return split.where(in_range(residue, Const(stride)))
+
+
+def _within_bounds(tensor: Tensor, statement: Statement, facts: tuple[Expr, ...]) -> Statement:
+    """Says so if a write can fall outside the tensor, and bounds the indices on the left without the reduced ones."""
+    inside = conjuncts(tensor.contains(statement.subscripts))
+    reduced = statement.reduced
+    known = (*facts, *(condition for condition in statement.conditions if condition.indices.isdisjoint(reduced)))
+    return statement.where(*(condition for condition in inside if not implies(known, condition)))
+
+
+def _with_tests_in_body(tensor: Tensor, statement: Statement) -> Statement:
+    """A test of values that no loop could skip becomes a selection, so that statements with one domain can fuse."""
+    if tensor.reduction is Reduction.FAULT:
+        statement = replace(statement, body=Const(1))
+    tests = [c for c in statement.conditions if not is_bound(c) and c.indices.issuperset(statement.indices)]
+    if not tests:
+        return statement
+    others = tuple(condition for condition in statement.conditions if condition not in tests)
+    return replace(statement, conditions=others, body=select(all_of(*tests), statement.body, identity(tensor)))
+
+
+def _merge_pointwise(tensor: Tensor, statements: list[Statement], facts: tuple[Expr, ...]) -> list[Statement]:
+    """Statements without a reduction become one, which writes each element once."""
+    pointwise = [s for s in statements if s.is_gather and not s.reduced]
+    if tensor.reduction is not Reduction.SUM or tensor.kind is Kind.BOOL or len(pointwise) < 2:
+        return statements
+    first = pointwise[0]
+    indices = [index for index in first.subscripts if isinstance(index, Index)]
+    alike = [s.substitute(dict(zip(s.subscripts, indices, strict=True)), indices) for s in pointwise]
+    common = [c for c in first.conditions if all(implies((*facts, *s.conditions), c) for s in alike)]
+    terms = (when(all_of(*(c for c in s.conditions if c not in common)), s.body) for s in alike)
+    merged = Statement(first.subscripts, tuple(indices), (), total(terms)).where(tensor.contains(indices), *common)
+    rest = [statement for statement in statements if statement not in pointwise]
+    return rest if (plain := tidied(merged, facts)) is None else [*rest, plain]

@@ -1,0 +1,129 @@
+"""Putting tasks into loop nests, several in one where that is cheaper.
+
+Statements in one nest share their loads and their subexpressions. A value that is only read where it is written never
+reaches memory:
+
+    t[i] = exp(x[i]);  s += t[i];  y[i] = 2*t[i]    is one loop with one exp, and no t
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tensorad.ir.build import all_of, to_float
+from tensorad.ir.domain import implies
+from tensorad.ir.expr import Expr, Index, Kind, Read
+from tensorad.schedule.context import Context
+from tensorad.schedule.transpose import transposed_source
+from tensorad.schedule.tree import Nest, Task
+
+MAX_TASKS = 32
+LOOKBACK = 6  # the nests that a task tries to join
+SHARED_TRAFFIC = 0.9  # what the model does not see: one loop waits for memory once
+MAX_DEPTH = 200
+
+
+def fuse(tasks: Sequence[Task], uses: Counter[str], context: Context) -> list[Nest]:
+    """`uses` counts the accesses to each tensor in the whole program, and is kept up to date."""
+    nests: list[list[Task]] = []
+    written: dict[str, int] = defaultdict(lambda: -1)
+    initialised: dict[str, int] = defaultdict(lambda: -1)
+    for task in tasks:
+        name = task.tensor.name
+        earliest = max(0, initialised[name] + 1, *(written[read.tensor] for read in task.statement.reads))
+        for position in range(max(earliest, len(nests) - LOOKBACK), len(nests)):
+            if (joined := _joined(nests[position], task, uses, context)) is not None:
+                nests[position] = joined
+                break
+        else:
+            position = len(nests)
+            nests.append([task])
+        written[name] = max(written[name], position)
+        if task.initial:
+            initialised[name] = position
+    return [nest for tasks in nests for nest in _with_fills(tasks, context)]
+
+
+def _joined(nest: list[Task], task: Task, uses: Counter[str], context: Context) -> list[Task] | None:
+    if len(nest) >= MAX_TASKS or any(
+        transposed_source(each, context) is not None or each.is_fill for each in (task, nest[0])
+    ):
+        return None
+    for moved in _in_loops_of(nest, task, context):
+        values = _forwarded(nest, moved)
+        if values is None:
+            continue
+        fused = moved.with_statement(replace(moved.statement, body=moved.statement.substitute(values).body))
+        change = Counter(read.tensor for read in fused.statement.reads)
+        change.subtract(read.tensor for read in task.statement.reads)
+        unread = [t for t in nest if t.write in values and uses[t.tensor.name] + change[t.tensor.name] == 1]
+        change.subtract(access.tensor for dropped in unread for access in dropped.accesses)
+        joined = [*(each for each in nest if each not in unread), fused]
+        apart = context.plan(*nest).cycles + context.plan(task).cycles
+        if fused.statement.body.depth < MAX_DEPTH and SHARED_TRAFFIC * context.plan(*joined).cycles <= apart:
+            uses.update(change)
+            return joined
+    return None
+
+
+def _in_loops_of(nest: Sequence[Task], task: Task, context: Context) -> Iterator[Task]:
+    """The task with the nest's indices and conditions, for each likely renaming under which its domain is the same."""
+    theirs, own = nest[0].statement, task.statement
+    if len(own.indices) != len(theirs.indices):
+        return
+    accesses = [access for member in nest for access in member.accesses]
+    pairs = [(a, b) for a in task.accesses for b in accesses if a.tensor == b.tensor]
+    by_subscripts = ({x: y for x, y in zip(a.args, b.args, strict=True) if x in own.indices} for a, b in pairs)
+    tried = []
+    for renaming in ({}, *by_subscripts):
+        rest = [index for index in own.indices if index not in renaming]
+        free = [index for index in theirs.indices if index not in renaming.values()]
+        free = rest if set(rest) == set(free) else free
+        names = {x: y for x, y in (*renaming.items(), *zip(rest, free, strict=False)) if isinstance(x, Index)}
+        if names in tried or set(names.values()) != set(theirs.indices):
+            continue
+        tried.append(names)
+        moved, facts = own.substitute(names, theirs.indices), context.program.facts
+        if _same_domain(moved.conditions, theirs.conditions, facts, exactly=any(t.initial for t in (task, *nest))):
+            yield task.with_statement(replace(moved, conditions=theirs.conditions))
+
+
+def _same_domain(first: Sequence[Expr], second: Sequence[Expr], facts: Sequence[Expr], exactly: bool) -> bool:
+    """An initial task also writes where its reduction is empty, so then the conditions must agree index by index."""
+    if set(first) == set(second):
+        return True
+
+    def follows(known: Sequence[Expr], condition: Expr) -> bool:
+        return implies((*facts, *(c for c in known if not exactly or c.indices <= condition.indices)), condition)
+
+    return all(follows(first, c) for c in second) and all(follows(second, c) for c in first)
+
+
+def _forwarded(nest: Sequence[Task], task: Task) -> dict[Read, Expr] | None:
+    """The values of the task's reads of the nest's results; None unless each is complete in that same iteration."""
+    writers = Counter(member.tensor.name for member in nest)
+    whole = {m.write: m for m in nest if m.initial and not m.statement.reduced and writers[m.tensor.name] == 1}
+    needed = [read for read in task.statement.reads if read.tensor in writers]
+    outside_body = {read.tensor for read in replace(task.statement, body=all_of()).reads}
+    if not all(read in whole for read in needed) or not outside_body.isdisjoint(writers):
+        return None
+    bodies = {read: whole[read].statement.body for read in needed}
+    return {read: to_float(body) if read.kind is Kind.REAL else body for read, body in bodies.items()}
+
+
+def _with_fills(tasks: Sequence[Task], context: Context) -> list[Nest]:
+    """A task cannot be initial if its plan goes over an element more than once."""
+    plan = context.plan(*tasks)
+    fills, kept = [], []
+    for task in tasks:
+        written = task.write.indices.intersection(plan.order)
+        if written == set(plan.order[: len(written)]) and plan.panel is None:
+            kept.append(task)
+        else:
+            fill, rest = task.split_initial()
+            fills += fill
+            kept += rest
+    context.keep_plan(kept, plan)
+    return [*(Nest((fill,)) for fill in fills), Nest(tuple(kept))]

@@ -1,0 +1,131 @@
+"""From a program to a sequence of tasks, with those of each recurrence inside its loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tensorad.ir.build import all_of, equal, is_zero, maximum
+from tensorad.ir.domain import exists, implies, is_affine, satisfiable
+from tensorad.ir.expr import Expr, Index
+from tensorad.ir.order import Recurrence, dependences_among
+from tensorad.ir.program import Program, Statement, Tensor, elementwise, fresh_indices
+from tensorad.optimize.demand import Region, at, coordinates
+from tensorad.optimize.temporaries import is_bound
+from tensorad.schedule.context import Context
+from tensorad.schedule.forms import on_axes
+from tensorad.schedule.tree import Node, Steps, Task, identity, write_conditions
+
+Order = Sequence[str | Recurrence]
+
+
+def time_axes(order: Order) -> dict[str, list[int]]:
+    """For each tensor of a recurrence, the axes of its loops, outermost first."""
+    found: dict[str, list[int]] = defaultdict(list)
+    for step in order:
+        if isinstance(step, Recurrence):
+            inner = time_axes(step.steps)
+            for name, axis in step.axes.items():
+                found[name] = [axis, *inner.get(name, ())]
+    return dict(found)
+
+
+def sequence(program: Program, order: Order, regions: Mapping[str, Region], context: Context) -> list[Node]:
+    """`regions` says where each tensor is read, which is all that has to be initialised."""
+    nodes: list[Node] = []
+    for step in order:
+        names = [step] if isinstance(step, str) else list(step.axes)
+        tensors = [program.tensors[name] for name in names]
+        tasks = {t.name: _initialised(t, t.statements, regions[t.name], program.facts) for t in tensors}
+        nodes += tasks[step] if isinstance(step, str) else [_steps(program, step, tasks, [], context)]
+    return nodes
+
+
+def _initialised(tensor: Tensor, statements: Iterable[Statement], region: Region, facts: Sequence[Expr]) -> list[Task]:
+    """The tensor's tasks, of which the first is initial: a statement that reaches every element, or else a fill."""
+    tasks = [Task(tensor, statement) for statement in statements]
+    for task in tasks:
+        if _covers(task, region, facts):
+            return [replace(task, initial=True), *(other for other in tasks if other is not task)]
+    indices = fresh_indices(tensor.rank)
+    fill = elementwise(indices, tensor.shape, identity(tensor)).where(*at(region, tensor, indices))
+    return [Task(tensor, fill, initial=True), *tasks]
+
+
+def _covers(task: Task, region: Region, facts: Sequence[Expr]) -> bool:
+    """Whether the indices on the left reach each element of the region exactly once."""
+    tensor, statement = task.tensor, task.statement
+    own = write_conditions(statement)
+    if statement.is_gather:
+        wanted = (tensor.contains(statement.subscripts), *at(region, tensor, statement.subscripts))
+        return all(map(is_bound, own)) and implies((*facts, *wanted), all_of(*own))
+    if not all(is_affine(expr) and not expr.has_reads for expr in (*statement.subscripts, *own)):
+        return False
+    written = [index for index in statement.indices if index not in statement.reduced]
+    twin = replace(statement, conditions=own).rename({index: Index(f"#{index.name}'") for index in written})
+    collide = (*own, *twin.conditions, *map(equal, statement.subscripts, twin.subscripts))
+    if not implies(collide, all_of(*(equal(index, Index(f"#{index.name}'")) for index in written))):
+        return False
+    wanted = (*facts, tensor.contains(coordinates(tensor)), *region)
+    return implies(wanted, exists(written, (*own, *map(equal, statement.subscripts, coordinates(tensor))), wanted))
+
+
+def _steps(
+    program: Program,
+    recurrence: Recurrence,
+    tasks: Mapping[str, list[Task]],
+    outer: Sequence[Recurrence],
+    context: Context,
+) -> Steps:
+    count = reduce(maximum, (program.tensors[name].shape[axis] for name, axis in recurrence.axes.items()))
+    time = context.given("t", context.estimates.extent(count) // 2)
+    at_step = {
+        name: [new for old in tasks[name] for new in _at(old, axis, time, program.facts)]
+        for name, axis in recurrence.axes.items()
+    }
+    body: list[Node] = []
+    for step in recurrence.steps:
+        if isinstance(step, str):
+            body += at_step[step]
+            continue
+        inside = {}
+        waiting = _reading_same_step(program, [*outer, recurrence], step)
+        for name in step.axes:
+            early = [task for task in at_step[name] if task.statement.reduced and not _reads(task, waiting[name])]
+            inside[name] = [task for task in at_step[name] if task not in early]
+            if early:
+                fills, rest = at_step[name][0].split_initial() if at_step[name][0] not in early else ([], [])
+                inside[name] = [*rest, *(task for task in inside[name] if not task.initial)]
+                body += [*fills, *early]
+        body.append(_steps(program, step, inside, [*outer, recurrence], context))
+    return Steps(time, count, recurrence.descending, recurrence.axes, tuple(body))
+
+
+def _reading_same_step(program: Program, outer: Sequence[Recurrence], inner: Recurrence) -> dict[str, set[str]]:
+    """For each tensor of the inner recurrence, those of them that it reads within one step of the outer loops."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for each in dependences_among(program, list(inner.axes)):
+        if satisfiable((*each.conditions, *(is_zero(each.distance(loop.axes)) for loop in outer))):
+            found[each.reader].add(each.read.tensor)
+    return found
+
+
+def _reads(task: Task, names: set[str]) -> bool:
+    return any(read.tensor in names for read in task.statement.reads)
+
+
+def _at(task: Task, axis: int, time: Index, facts: tuple[Expr, ...]) -> list[Task]:
+    """The part of a task that writes step `time`."""
+    subscripts = task.statement.subscripts
+    if subscripts[axis] in task.statement.indices and subscripts.count(subscripts[axis]) == 1:
+        return [task.with_statement(given(task.statement, subscripts[axis], time))]
+    fills, rest = task.split_initial()
+    solved = [(part, s) for part in (*fills, *rest) for s in on_axes(part.tensor, part.statement, {axis}, facts)]
+    return [part.with_statement(given(s, s.subscripts[axis], time)) for part, s in solved]
+
+
+def given(statement: Statement, index: Expr, value: Expr) -> Statement:
+    """The statement at one value of one of its indices."""
+    return statement.substitute({index: value}, (other for other in statement.indices if other is not index))

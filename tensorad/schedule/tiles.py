@@ -1,0 +1,187 @@
+"""Turning groups into loops over tiles, and sizing the tiles and the threads' chunks.
+
+Both are formulas in the sizes of the call. They never depend on the number of threads, so neither do the results.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tensorad.ir.build import at_most, call, ceildiv, less, maximum, minimum, select, to_float, to_int, total
+from tensorad.ir.expr import Const, Expr, Index, Read, Size, ordered
+from tensorad.optimize.estimate import DATA_DEPENDENT_TRIPS
+from tensorad.schedule.context import Context
+from tensorad.schedule.dependence import members
+from tensorad.schedule.fuse import fuse
+from tensorad.schedule.groups import Group, Grouping, static_extent
+from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, tasks_in, walk
+
+MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
+STREAMING_TILE = 96  # a tile must be this long to pay for reading a large operand once more
+WORK_PER_COPY = 6  # cycles of work that a chunk must have, for each element of its private copies
+
+
+def arrange(nodes: Sequence[Node], context: Context) -> list[Node]:
+    uses = Counter(access.tensor for task in tasks_in(*nodes) for access in task.accesses)
+    uses.update(context.program.roots)
+    return _Arrangement(uses, context).sequence(nodes, (), parallel=True)
+
+
+class _Arrangement:
+    def __init__(self, uses: Counter[str], context: Context) -> None:
+        self.uses, self.context = uses, context
+
+    def sequence(self, nodes: Sequence[Node], loops: Sequence[Steps], parallel: bool) -> list[Node]:
+        grouping = Grouping(nodes, self.uses, loops, parallel, self.context)
+        parts: list[Node] = []
+        for part in grouping.result():
+            if isinstance(part, Group):
+                parts += self._tiles(part, grouping)
+            elif isinstance(part, Steps):
+                parts.append(replace(part, body=tuple(self.sequence(part.body, (*loops, part), parallel))))
+            else:
+                parts.append(part)
+        arranged: list[Node] = []
+        for loose, run in itertools.groupby(parts, key=lambda part: isinstance(part, Task)):
+            same = list(run)
+            arranged += fuse(tasks_in(*same), self.uses, self.context) if loose else same
+        return arranged
+
+    def _tiles(self, group: Group, grouping: Grouping) -> list[Node]:
+        """The group's loop, after the tasks that clear what its tiles add up."""
+        context, estimates = self.context, self.context.estimates
+        ranges = [ends for task, index in group.axis.items() if (ends := static_extent(task, index))]
+        lower, upper = reduce(minimum, (ends[0] for ends in ranges)), reduce(maximum, (ends[1] for ends in ranges))
+        sizing = _Sizing(group, grouping, upper - lower, context)
+        pieces = estimates.extent(upper - lower)
+        deeper = grouping.parallel and pieces < MIN_PIECES and sizing.typical_row_bytes > context.machine.tile_bytes
+        parallel = grouping.parallel and not deeper
+
+        typical = sizing.typical_length(parallel)
+        first = (estimates.value(lower) or 0) + (pieces - typical) // 2
+        start, stop = context.given("start", first), context.given("stop", first + typical)
+        length = context.size("tile", typical)
+        scattered, fills = group.scattered, []
+
+        def in_tile(task: Task) -> list[Task]:
+            index, parts = group.axis[task], [task]
+            if task.tensor.name in scattered:
+                cleared, parts = task.split_initial()
+                fills.extend(cleared)
+                self.uses[task.tensor.name] += len(cleared) + len(parts) - 1
+            halo = group.halos.get(task.tensor.name, Halo(0))
+            inside = (at_most(start + halo.before, index), less(index, stop + halo.after))
+            return [replace(t, statement=t.statement.where(*inside), tiled={**t.tiled, index: length}) for t in parts]
+
+        inner = map_tasks((grouping.nodes[position] for position in members(group.bits)), in_tile)
+        body = self.sequence(inner, grouping.loops, deeper)
+        private = tuple(scattered) if parallel else ()
+        chunks = context.size("chunks", MIN_PIECES) if parallel else None
+        sizing.define(length, chunks, self._granule(body, start), private)
+        uneven = any(_is_coupled(task, index) for task, index in group.axis.items())
+        aligned = {name: halo for name, halo in group.halos.items() if group.writers(name)}
+        return [*fills, Tiles(start, stop, lower, upper, length, chunks, uneven, aligned, private, tuple(body))]
+
+    def _granule(self, body: Sequence[Node], start: Index) -> int:
+        """A tile's length is a multiple of this, so that the register tiles of its heavy nests fit it."""
+        plans = [(node, self.context.plan(*node.tasks)) for node in walk(body) if isinstance(node, Nest)]
+        heaviest, granule = max((plan.cycles for _, plan in plans), default=0), 1
+        for nest, plan in sorted(plans, key=lambda pair: -pair[1].cycles):
+            for index in {i for c in nest.conditions if start in c.indices for i in c.indices if i in nest.indices}:
+                span = plan.unroll.get(index, 1) * (self.context.lanes if index is plan.vector else 1)
+                if plan.cycles > heaviest / 8 and math.lcm(granule, span) <= max(granule, span, 24):
+                    granule = math.lcm(granule, span)
+        return granule
+
+
+def _is_coupled(task: Task, index: Index) -> bool:
+    """Whether another long loop's bound moves with the index, as in a triangle."""
+    return any(
+        index in c.indices and len(c.indices.intersection(task.statement.indices)) > 1 and index in task.write.indices
+        for c in task.statement.conditions
+    ) or any(index in c.indices and c.has_reads and len(c.indices) > 1 for c in task.statement.conditions)
+
+
+class _Sizing:
+    def __init__(self, group: Group, grouping: Grouping, extent: Expr, context: Context) -> None:
+        self.group, self.grouping, self.extent, self.context = group, grouping, maximum(extent, 1), context
+        self.row_bytes = maximum(self._bytes(group.halos), 1)
+        self.typical_row_bytes = context.estimates.extent(self.row_bytes)
+        read = [name for name in group.accesses if name not in group.halos and not group.writers(name)]
+        streams = less(context.machine.cache_bytes, self._bytes(read))
+        halo = max((each.after - each.before for each in group.halos.values()), default=0)
+        least = select(streams, max(STREAMING_TILE, 16 * halo), max(1, 16 * halo))
+        alone = len(group.axis) == 1
+        self.cached_length = (
+            self.extent if alone else maximum(Const(context.machine.tile_bytes) // self.row_bytes, least)
+        )
+        self.least = least
+
+    def _length_of(self, task: Task, index: Index) -> Expr:
+        ends = static_extent(task, index)
+        whole = Const(DATA_DEPENDENT_TRIPS) if ends is None else maximum(ends[1] - ends[0], 0)
+        return task.tiled.get(index, whole)
+
+    def _elements(self, task: Task, access: Read) -> Expr:
+        """That one step along the tiled axis reaches."""
+        count: Expr = Const(1)
+        for arg, extent in zip(access.args, self.context.program.tensors[access.tensor].shape, strict=True):
+            if arg.indices.intersection(task.statement.indices) and self.group.axis[task] not in arg.indices:
+                count *= task.tiled.get(arg, extent) if isinstance(arg, Index) else extent
+        return count
+
+    def _bytes(self, names: Iterable[str]) -> Expr:
+        counts = (self._elements(*self.group.accesses[name][0][:2]) for name in names)
+        return self.context.itemsize * total([Const(0), *counts])
+
+    def typical_length(self, parallel: bool) -> int:
+        estimates = self.context.estimates
+        extent = estimates.extent(self.extent)
+        share = extent // MIN_PIECES if parallel else extent
+        # A length that the cache alone would make very short is rounded up to a register tile.
+        wanted = max(estimates.extent(self.cached_length), 24 if extent > 32 else 1)
+        vectors = any(self.context.plan(task).vector is index for task, index in self._heaviest().items())
+        return max(min(wanted, share), min(extent, self.context.lanes * 2) if vectors else 1, 1)
+
+    def _heaviest(self) -> dict[Task, Index]:
+        task = max(self.group.axis, key=self.grouping.cycles)
+        return {task: self.group.axis[task]}
+
+    def _work(self) -> Expr:
+        """In cycles, as a real number so that it cannot overflow."""
+        rates: dict[Expr, float] = defaultdict(float)
+        for task in self.group.axis:
+            lengths = [*(self._length_of(task, index) for index in task.statement.indices), *self.grouping.counts[task]]
+            typical = math.prod(map(self.context.estimates.extent, lengths))
+            moved = sum(self.grouping.traffic(task, access) for access in task.accesses) * self.context.itemsize
+            cycles = self.grouping.cycles(task) + moved / 64
+            rates[math.prod(map(to_float, ordered(lengths)), start=Const(1.0))] += cycles / typical
+        return total(float(f"{rate:.2g}") * steps for steps, rate in rates.items())
+
+    def define(self, length: Size, chunks: Size | None, granule: int, private: Sequence[str]) -> None:
+        context, machine = self.context, self.context.machine
+        count = ceildiv(self.extent, self.cached_length)
+        if chunks is not None:
+            copied = sum((self._size(name) for name in private), Const(0))
+            least_work = machine.chunk_cycles + WORK_PER_COPY * to_float(copied)
+            affordable = to_int(call("floor", call("min", self._work() / least_work, float(machine.max_chunks))))
+            assert affordable is not None
+            wanted = context.size("shares", MIN_PIECES)
+            longest = maximum(self.extent // self.least, MIN_PIECES)
+            context.definitions[wanted] = _even(maximum(minimum(affordable, longest), 1))
+            count = ceildiv(count, wanted) * wanted
+            context.definitions[chunks] = minimum(wanted, ceildiv(self.extent, length))
+        context.definitions[length] = granule * ceildiv(ceildiv(self.extent, count), granule)
+
+    def _size(self, name: str) -> Expr:
+        return math.prod(self.context.program.tensors[name].shape, start=Const(1))
+
+
+def _even(count: Expr) -> Expr:
+    """Rounded down to a count that shares out well: 1, 2, or a multiple of 4."""
+    return select(less(count, 4), minimum(count, 2), 4 * (count // 4))

@@ -1,0 +1,151 @@
+"""The schedule tree: loops over tiles and over the steps of recurrences, with loop nests at the leaves.
+
+The variables of those outer loops are "given" to the statements inside: they stand in conditions and subscripts, but
+not among a statement's own indices. Their names start with `#`, as no user's can.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from tensorad.ir.expr import Const, Expr, Index, Kind, Read, Size
+from tensorad.ir.program import Reduction, Statement, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A statement with its tensor.
+
+    An `initial` task stores where the others combine, so it runs first and nothing has to clear the tensor.
+    `tiled` are the indices that an enclosing loop has already cut into tiles, with the tiles' lengths.
+    """
+
+    tensor: Tensor
+    statement: Statement
+    initial: bool = False
+    tiled: Mapping[Index, Size] = field(default_factory=dict)
+
+    @cached_property
+    def write(self) -> Read:
+        return self.tensor.read(self.statement.subscripts)
+
+    @property
+    def accesses(self) -> list[Read]:
+        return [self.write, *self.statement.reads]
+
+    @property
+    def is_fill(self) -> bool:
+        return self.initial and self.statement.body is identity(self.tensor)
+
+    def with_statement(self, statement: Statement) -> Task:
+        return replace(self, statement=statement)
+
+    def split_initial(self) -> tuple[list[Task], list[Task]]:
+        """An initial task as one that clears its elements, and one that combines into them; either may be absent."""
+        if not self.initial or self.is_fill:
+            return ([self], []) if self.initial else ([], [self])
+        statement = self.statement
+        written = tuple(index for index in statement.indices if index not in statement.reduced)
+        clearing = Statement(statement.subscripts, written, write_conditions(statement), identity(self.tensor))
+        return [self.with_statement(clearing)], [replace(self, initial=False)]
+
+
+def write_conditions(statement: Statement) -> tuple[Expr, ...]:
+    """Those that say which elements a statement defines, as opposed to which terms they get."""
+    reduced = statement.reduced
+    return tuple(condition for condition in statement.conditions if condition.indices.isdisjoint(reduced))
+
+
+def identity(tensor: Tensor) -> Expr:
+    """What an element holds before any contribution."""
+    extreme = math.inf if tensor.kind is Kind.REAL else 2**63 - 1
+    value = {Reduction.PROD: 1, Reduction.MAX: -extreme, Reduction.MIN: extreme}.get(tensor.reduction, 0)
+    return Const(float(value) if tensor.kind is Kind.REAL else value)
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Tasks that share one set of loops: their statements have the same indices and conditions."""
+
+    tasks: tuple[Task, ...]
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return self.tasks[0].statement.indices
+
+    @property
+    def conditions(self) -> tuple[Expr, ...]:
+        return self.tasks[0].statement.conditions
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The loop of a recurrence: `time` runs over [0, count), along the given axis of each tensor."""
+
+    time: Index
+    count: Expr
+    descending: bool
+    axes: Mapping[str, int]
+    body: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Halo:
+    """Within a tile, a tensor is needed on this axis from `start + before` to below `stop + after`."""
+
+    axis: int
+    before: int = 0
+    after: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """Runs its body for [start, stop) in pieces of `length` from `lower` to `upper`.
+
+    With `chunks`, the tiles are shared out into that many chunks, which may run at the same time: in runs, or in turn
+    if the tiles are `uneven`. Each chunk has its own copy of the `private` tensors, and these are combined in order.
+    """
+
+    start: Index
+    stop: Index
+    lower: Expr
+    upper: Expr
+    length: Size
+    chunks: Size | None
+    uneven: bool
+    aligned: Mapping[str, Halo]
+    private: tuple[str, ...]
+    body: tuple[Node, ...]
+
+
+Node: TypeAlias = Task | Nest | Steps | Tiles  # a Task stands alone only until it is put into a nest
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        if isinstance(node, Steps | Tiles):
+            yield from walk(node.body)
+
+
+def tasks_in(*nodes: Node) -> list[Task]:
+    leaves = (
+        node.tasks if isinstance(node, Nest) else (node,) for node in walk(nodes) if isinstance(node, Task | Nest)
+    )
+    return [task for tasks in leaves for task in tasks]
+
+
+def map_tasks(nodes: Iterable[Node], change: Callable[[Task], Iterable[Task]]) -> list[Node]:
+    """For a tree that has no nests or tiles yet."""
+    changed: list[Node] = []
+    for node in nodes:
+        if isinstance(node, Task):
+            changed += change(node)
+        else:
+            assert isinstance(node, Steps)
+            changed.append(replace(node, body=tuple(map_tasks(node.body, change))))
+    return changed

@@ -1,0 +1,125 @@
+"""Moving a recurrence's neighbours into its loop, so that only its last few steps have to be kept.
+
+u[t,i] = f(u[t-1,i]);  final[i] = u[T-1,i]    copies `final` at step T-1, and keeps two rows of u
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tensorad.ir.build import equal, in_range
+from tensorad.ir.domain import implies
+from tensorad.ir.expr import Const, Expr, Index
+from tensorad.ir.loops import solve_for
+from tensorad.schedule.context import Context
+from tensorad.schedule.dependence import Dependences, members
+from tensorad.schedule.tasks import given
+from tensorad.schedule.tree import Node, Steps, Task, map_tasks, tasks_in, write_conditions
+
+
+def absorb_neighbours(nodes: list[Node], context: Context) -> list[Node]:
+    for time in [node.time for node in nodes if isinstance(node, Steps)]:
+        loop = next(node for node in nodes if isinstance(node, Steps) and node.time is time)
+        for name, axis in loop.axes.items():
+            if name not in context.program.outputs:
+                nodes = _absorb_readers(nodes, time, name, axis, context)
+        nodes = _absorb_writers(nodes, time, context)
+    return nodes
+
+
+def _find(nodes: Sequence[Node], time: Index) -> tuple[int, Steps]:
+    return next((n, node) for n, node in enumerate(nodes) if isinstance(node, Steps) and node.time is time)
+
+
+def _reads_of(node: Node, name: str, axis: int) -> list[Expr]:
+    return [read.args[axis] for task in tasks_in(node) for read in task.statement.reads if read.tensor == name]
+
+
+def _absorb_readers(nodes: list[Node], time: Index, name: str, axis: int, context: Context) -> list[Node]:
+    """Moves all the other readers of one tensor into the loop, or none."""
+    position, loop = _find(nodes, time)
+    if not all(isinstance(step - time, Const) for step in _reads_of(loop, name, axis)):
+        return nodes
+    readers = [n for n, node in enumerate(nodes) if n != position and _reads_of(node, name, axis)]
+    fills: list[Node] = []
+    moved: list[Node] = []
+    for n in readers:
+        task = nodes[n]
+        if not isinstance(task, Task) or _is_contraction(task, name) or not (parts := _in_step(task, loop, context)):
+            return nodes
+        fills += parts[0]
+        moved += parts[1]
+    dependences, joined = Dependences(nodes), sum(1 << n for n in (position, *readers))
+    later = dependences.descendants(joined) & ~joined
+    if later & dependences.ancestors(joined):
+        return nodes
+    written = Counter(task.tensor.name for task in tasks_in(*loop.body, *moved))
+    for task in tasks_in(*moved):
+        if any(read.tensor in written and read.tensor not in loop.axes for read in task.statement.reads):
+            return nodes
+    # An initial task runs at some step of its own, so it cannot share its tensor with others in the loop.
+    sharing = {name for name, count in written.items() if count > 1 and name not in loop.axes}
+    body = map_tasks([*loop.body, *moved], lambda t: t.split_initial()[1] if t.tensor.name in sharing else [t])
+    for task in tasks_in(*loop.body, *moved):
+        if task.initial and task.tensor.name in sharing:
+            (fill,) = task.split_initial()[0]
+            timeless = tuple(c for c in fill.statement.conditions if time not in c.indices)
+            fills.append(fill.with_statement(replace(fill.statement, conditions=timeless)))
+    earlier = [node for n, node in enumerate(nodes) if not (joined | later) >> n & 1]
+    return [*earlier, *fills, replace(loop, body=tuple(body)), *(nodes[n] for n in members(later))]
+
+
+def _is_contraction(task: Task, name: str) -> bool:
+    """A product that reuses each element runs better over all the steps at once."""
+    spanned = {index for read in task.statement.reads if read.tensor == name for index in read.indices}
+    return not spanned.issuperset(task.statement.indices) and len(task.statement.indices) > 2
+
+
+def _in_step(task: Task, loop: Steps, context: Context) -> tuple[list[Task], list[Task]] | None:
+    """The task as it runs within the loop, at the step that completes what it reads, and what must run before."""
+    own = {t.tensor.name for t in tasks_in(loop)}
+    reads = [read for read in task.statement.reads if read.tensor in own]
+    if not all(read.tensor in loop.axes for read in reads):
+        return None
+    steps = [read.args[loop.axes[read.tensor]] for read in reads]
+    offsets = [step - steps[0] for step in steps]
+    if not all(isinstance(offset, Const) for offset in offsets) or steps[0].has_reads or len(steps[0].indices) > 1:
+        return None
+    values = [offset.value for offset in offsets if isinstance(offset, Const)]
+    last = steps[0] + (min(values) if loop.descending else max(values))
+    facts, statement = context.program.facts, task.statement
+    if not implies((*facts, *statement.conditions), in_range(last, loop.count)):
+        return None
+    runs_once = not last.indices and implies((*facts, *write_conditions(statement)), in_range(last, loop.count))
+    fills, (task,) = ([], [task]) if runs_once else task.split_initial()
+    if not last.indices:
+        return fills, [task.with_statement(statement.where(equal(loop.time, last)))]
+    (index,) = last.indices
+    sign, rest = solve_for(index, last)
+    return (
+        (fills, [task.with_statement(given(statement, index, sign * (loop.time - rest)))]) if abs(sign) == 1 else None
+    )
+
+
+def _absorb_writers(nodes: list[Node], time: Index, context: Context) -> list[Node]:
+    """Computes step by step a large tensor that only this loop reads, such as the costs of a dynamic program."""
+    program, estimates = context.program, context.estimates
+    largest = max(estimates.elements(program.tensors[name]) for name in (*program.inputs, *program.outputs))
+    for task in reversed(nodes[: _find(nodes, time)[0]]):
+        if not (isinstance(task, Task) and task.initial and task.statement.is_gather):
+            continue
+        name, (position, loop) = task.tensor.name, _find(nodes, time)
+        elsewhere = tasks_in(*(node for node in nodes if node is not loop and node is not task))
+        if estimates.elements(task.tensor) <= largest or name in program.roots:
+            continue
+        if any(access.tensor == name for other in elsewhere for access in other.accesses):
+            continue
+        for axis, index in enumerate(task.statement.subscripts):
+            if set(_reads_of(loop, name, axis)) == {time} and all(t.tensor.name != name for t in tasks_in(loop)):
+                step = task.with_statement(given(task.statement, index, time))
+                grown = replace(loop, body=(step, *loop.body), axes={**loop.axes, name: axis})
+                nodes = [grown if n == position else node for n, node in enumerate(nodes) if node is not task]
+                break
+    return nodes
