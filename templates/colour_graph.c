@@ -1,10 +1,5 @@
 /* Vertex orders, and star and acyclic colouring. Follows colour_greedy.c. Functions return 0, or 1 without memory. */
 
-int colour_columns(int64_t rows, int64_t columns, const int64_t *row_start, const int64_t *column_of,
-                   const int64_t *column_start, const int64_t *row_of, const int64_t *order, int64_t *colour) {
-    return ta_colour_columns(rows, columns, row_start, column_of, column_start, row_of, order, colour);
-}
-
 /* Orders. Each vertex lists some groups, and its neighbours are their members. */
 
 enum { LARGEST_FIRST, SMALLEST_LAST, INCIDENCE_DEGREE };

@@ -20,7 +20,8 @@ _EXPORTS = {
     "api.transforms": "grad hessian hvp jacfwd jacobian jacrev value_and_grad vmap",
     "api.products": "gauss_newton jvp linearize vjp",
     "api.checking": "check_grads",
-    "sparse.coloring": "color",
+    "sparse.coloring": "Coloring color",
+    "sparse.derivative": "SparseDerivative sparse_hessian sparse_jacobian",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_MODULES)

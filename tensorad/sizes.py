@@ -57,14 +57,15 @@ def evaluate(exprs: Sequence[Expr], values: Mapping[str, int]) -> list[Any]:
             done[node] = node.constant + sum(map(operator.mul, node.coefficients, args))
         else:
             assert isinstance(node, Apply)
-            done[node] = _OPERATIONS[node.op](*args) if node.op in _OPERATIONS else _real_function(node.op, args)
+            done[node] = _OPERATIONS[node.op](*args) if node.op in _OPERATIONS else real_function(node.op, args)
     return [done[expr] for expr in exprs]
 
 
-def _real_function(name: str, args: Sequence[float]) -> Any:
+def real_function(name: str, args: Sequence[Any]) -> Any:
+    """A row of the function table, on NumPy numbers or arrays."""
     from tensorad.ir.functions import FUNCTIONS
 
-    namespace: dict[str, Any] = {"np": np, "x": np.array(args, np.float64)}
+    namespace: dict[str, Any] = {"np": np, "x": [np.asarray(arg)[()] for arg in args]}
     spelling = FUNCTIONS[name].numpy.format(*(f"x[{position}]" for position in range(len(args))))
     if "special." in spelling:
         from scipy import special

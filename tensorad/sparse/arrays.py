@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,6 +51,10 @@ def offsets(lengths: Array | list[int]) -> Integers:
     return starts
 
 
+def joined(parts: Iterable[Integers]) -> Integers:
+    return np.concatenate([np.zeros(0, np.int64), *parts])
+
+
 def entry_rows(pattern: Pattern) -> Integers:
     """The row of each entry."""
     return np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
@@ -65,9 +70,14 @@ def longest_row(pattern: Pattern) -> int:
     return int(np.diff(pattern.indptr).max(initial=0))
 
 
-def call_c(library: tuple[Any, Any], name: str, *args: int | Array) -> None:
+def call_c(library: tuple[Any, Any], name: str, *args: int | Array | None) -> None:
     """Calls a function that takes integers and arrays of int64, and returns whether it ran out of memory."""
     ffi, functions = library
-    passed = [ffi.from_buffer(np.ascontiguousarray(a, np.int64)) if isinstance(a, np.ndarray) else a for a in args]
-    if getattr(functions, name)(*passed):
+
+    def passed(arg: int | Array | None) -> Any:
+        if isinstance(arg, np.ndarray):
+            return ffi.from_buffer(np.ascontiguousarray(arg, np.int64))
+        return ffi.NULL if arg is None else arg
+
+    if getattr(functions, name)(*map(passed, args)):
         raise AllocationError("there is not enough memory to analyse the sparsity pattern")

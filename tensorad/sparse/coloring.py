@@ -90,9 +90,17 @@ class Coloring:
             is_alone = np.bincount(own) == 1
             return np.where(is_alone[own], own, np.where(is_alone[mirrored], mirrored, -1))
         by_row = self.pattern.shape[0] * self.column_count + columns * self.row_count + self.row_colors[rows]
+        return np.where(self._is_read_by_column(), own, by_row)
+
+    def entry_colors(self) -> Integers:
+        """For each entry, the colour of the product that carries it, numbered as in `colors`."""
+        by_row = self.column_count + self.row_colors[entry_rows(self.pattern)]
+        return np.where(self._is_read_by_column(), self.column_colors[self.pattern.indices], by_row)
+
+    def _is_read_by_column(self) -> Array:
         if self.columns_first:
-            return np.where(self.column_colors[columns] < 0, by_row, own)
-        return np.where(self.row_colors[rows] < 0, own, by_row)
+            return np.asarray(self.column_colors[self.pattern.indices] >= 0)
+        return np.repeat(self.row_colors < 0, np.diff(self.pattern.indptr))
 
     def _entries(self) -> tuple[Integers, Integers, Integers]:
         """The row and the column of each entry, and the element of `A @ column_seeds()` that it is added to."""

@@ -19,7 +19,7 @@ ORDERS = ("natural", "largest_first", "smallest_last", "incidence_degree")
 _LONG_ROW = 256
 
 _DECLARATIONS = """
-int colour_columns(int64_t, int64_t, void *, void *, void *, void *, void *, void *);
+int ta_colour_columns(int64_t, int64_t, void *, void *, void *, void *, void *, void *);
 int order_vertices(int, int64_t, void *, void *, void *, void *, void *);
 int colour_symmetric(int, int64_t, void *, void *, void *, void *);
 int peel_forest(int64_t, int64_t, void *, void *, void *, void *);
@@ -38,7 +38,7 @@ def column_colors(pattern: Pattern, order: str) -> Integers:
         return _first_fit(by_column)
     colors = np.empty(pattern.shape[1], np.int64)
     structure = (pattern.indptr, pattern.indices, by_column.indptr, by_column.indices)
-    call_c(_library(), "colour_columns", *pattern.shape, *structure, column_order(pattern, order), colors)
+    call_c(_library(), "ta_colour_columns", *pattern.shape, *structure, column_order(pattern, order), colors)
     return colors
 
 
