@@ -1,0 +1,48 @@
+"""Stages, and the cache of programs."""
+
+import pickle
+
+import pytest
+from support import processes
+
+from tensorad import pipeline
+from tensorad.errors import ArgumentError
+from tensorad.recipe import Recipe, fingerprint
+
+CUSTOM = "def f(r) = r*r\ndef diff(f(r), r) = {}\ns = sum_i f(x[i])"
+
+
+def test_every_stage_can_be_seen():
+    seen = []
+    with pipeline.observed(lambda stage, result, seconds: seen.append((stage, str(result)))):
+        code = pipeline.source(pipeline.parse("s = mean_i x[i]"), "c")
+    assert [stage for stage, _ in seen] == ["parse", "expand", "split complex", "emit C"]
+    assert "mean" in seen[0][1] and " mean\n" not in seen[1][1] and '#include "' not in code
+
+
+def test_an_unknown_target_lists_the_known_ones():
+    with pytest.raises(ArgumentError, match="tdsl, numpy, c, latex, dot"):
+        pipeline.source(pipeline.parse("y = x"), "fortran")
+
+
+def test_a_derived_program_is_built_once_for_each_label(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORAD_CACHE_DIR", str(tmp_path))
+    built = []
+    for text, label in [("y = x", "a"), ("y = x", "a"), ("y = x", "b"), ("y = 2*x", "a")]:
+        recipe = Recipe.of(pipeline.parse(text)).derive(lambda program: built.append(program) or program, label)
+        assert fingerprint(recipe.program) == fingerprint(pipeline.parse(text))
+    assert len(built) == 3
+
+
+def test_fingerprints_tell_programs_apart():
+    texts = ["y = x*2", "y = x*2.0000000000000004", "y = x+2", "z = x*2", "s = sum_i x[i]", "s = max_i x[i]"]
+    texts += ["input x[N]: int\ns = sum_i x[i]", "input x[N]\ns = sum_i x[i]"]
+    texts += [CUSTOM.format(rule) for rule in ("2*r", "3*r", "f(r)")]
+    assert len({fingerprint(pipeline.parse(text)) for text in texts}) == len(texts)
+
+
+def test_a_fingerprint_is_the_same_after_pickling_and_in_another_process():
+    text = CUSTOM.format("f(r) + 1") + "\ny[i] = s*x[i+1] if x[i] > 0 else 0"
+    program = pipeline.parse(text)
+    script = f"from tensorad import pipeline, recipe; print(recipe.fingerprint(pipeline.parse({text!r})))"
+    assert fingerprint(program) == fingerprint(pickle.loads(pickle.dumps(program))) == processes.run(script)
