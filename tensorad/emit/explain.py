@@ -10,11 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tensorad.emit.formula import expression_text, statement_text
-from tensorad.emit.notation.bounds import stated_loops
+from tensorad.emit.notation.bounds import split_conditions, stated_loops
 from tensorad.integer.smith import Matrix, smith_form
 from tensorad.ir.build import TRUE, affine, all_of
 from tensorad.ir.delta import gather, smith_solution
-from tensorad.ir.domain import assuming
 from tensorad.ir.expr import Expr, Index, Kind, Read, reads
 from tensorad.ir.loops import solve_for
 from tensorad.ir.order import guarded_reads, tensor_components
@@ -90,8 +89,7 @@ def _loop_steps(case: Statement, alpha: Sequence[Index], context: Sequence[Expr]
     """The solution as it is printed: in the basis of the lattice that keeps most of the user's indices."""
     solved = [f"{i.name} = {expression_text(x)}" for i, x in zip(alpha, case.body.args, strict=True) if x is not i]
     yield "solution", ", ".join(solved) or "no index is determined"
-    inner = [c for c in case.conditions if not c.indices.isdisjoint(case.reduced)]
-    outer = all_of(*(assuming(context, c) for c in case.conditions if c not in inner))
+    outer, inner = split_conditions(case.reduced, case.conditions, context)
     loops, guards = stated_loops(case.reduced, inner, (*context, outer))
     bounds = (f"{expression_text(each.lower)} <= {each.index.name} < {expression_text(each.upper)}" for each in loops)
     yield "loops", "\n".join(bounds) or "none"

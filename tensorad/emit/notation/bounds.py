@@ -6,10 +6,28 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tensorad.emit.notation import tree
-from tensorad.ir.build import linear_form
-from tensorad.ir.domain import implies
-from tensorad.ir.expr import Const, Expr, Index
+from tensorad.ir.build import all_of, conjuncts, linear_form, nonnegative
+from tensorad.ir.domain import assuming, implies
+from tensorad.ir.expr import Apply, Const, Expr, Index
 from tensorad.ir.loops import Loop, UnboundedError, bounded_order, loop_nest
+
+
+def split_conditions(
+    indices: Sequence[Index], conditions: Sequence[Expr], context: Sequence[Expr]
+) -> tuple[Expr, tuple[Expr, ...]]:
+    """What must be tested outside the loops over `indices`, and the conditions on those indices."""
+    parts = conjuncts(*conditions)
+    for condition in parts:
+        match condition:
+            case Apply("not", (Apply("eq0", (gap,)),)):  # `j <= i and j != i` is `j < i`
+                for side in (gap, -gap):
+                    if implies((*context, *parts), nonnegative(side)):
+                        redundant = (condition, nonnegative(side))
+                        parts = conjuncts(nonnegative(side - 1), *(c for c in parts if c not in redundant))
+    inner = tuple(c for c in parts if not c.indices.isdisjoint(indices))
+    static = [c for c in inner if not c.has_reads]
+    outer = (c for c in parts if c not in inner and not (static and implies((*context, *static), c)))
+    return all_of(*(assuming(context, condition) for condition in outer)), inner
 
 
 def stated_loops(

@@ -10,23 +10,25 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from tensorad.emit.notation import tree
-from tensorad.emit.notation.bounds import binding, stated_loops
-from tensorad.emit.notation.expressions import ZERO, Scope, Translator
+from tensorad.emit.notation.bounds import binding, split_conditions, stated_loops
+from tensorad.emit.notation.expressions import Scope, Translator
 from tensorad.emit.notation.names import CONSTANTS, Names, identifier
-from tensorad.emit.notation.reads import Checks, Use, is_inferred, unclamped
+from tensorad.emit.notation.reads import Checks, Use, is_inferred
 from tensorad.emit.notation.sharing import Sharing
-from tensorad.ir.build import FALSE, TRUE, all_of, conjuncts, in_range, linear_form, split_coefficient
+from tensorad.emit.notation.tree import ZERO
+from tensorad.frontend.sizes import unclamped
+from tensorad.ir.build import FALSE, TRUE, conjuncts, in_range, linear_form, split_coefficient
 from tensorad.ir.delta import gather, natural_indices
-from tensorad.ir.domain import assuming, implies
-from tensorad.ir.expr import Const, Expr, Index, Kind, Read, UserFunction, substitute
+from tensorad.ir.domain import implies
+from tensorad.ir.expr import Const, Expr, Index, Kind, Read, UserFunction, reads, substitute
 from tensorad.ir.order import recurrent_tensors, tensor_components
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_indices, fresh_name
-from tensorad.optimize.inline import compared_tensors
+from tensorad.optimize.inline import compared_tensors, inline, is_copy
 from tensorad.optimize.simplify import merge_alike, simplify
 
 _MAX_NESTING = 4  # of reductions that are put back into one equation
@@ -47,15 +49,16 @@ class Document:
 
 
 def document(program: Program) -> Document:
+    own_indices = {t.name: natural_indices(t.statements[0]) for t in program.defined if t.statements}
     program = simplify(program)
     recurrent = recurrent_tensors(program)
     program = program.with_tensors(solved(program.tensors[name], program.facts) for name in recurrent)
     sharing = Sharing(program)
-    program = sharing.in_statements()
+    program = inline(sharing.in_statements(), lambda tensor, _: tensor.generated and is_copy(tensor))
     checks = Checks(program)
     program = program.without_checks()
     program = program.with_tensors(solved(tensor, program.facts) for tensor in program.defined)
-    return _Equations(program, checks).document(sharing)
+    return _Equations(program, checks, own_indices).document(sharing)
 
 
 def solved(tensor: Tensor, facts: Sequence[Expr]) -> Tensor:
@@ -68,9 +71,9 @@ def solved(tensor: Tensor, facts: Sequence[Expr]) -> Tensor:
 class _Equations(Translator):
     """Keeps every read within what the language allows, and notes the uses of each index that is in scope."""
 
-    def __init__(self, program: Program, checks: Checks) -> None:
+    def __init__(self, program: Program, checks: Checks, own_indices: Mapping[str, Sequence[Index]]) -> None:
         super().__init__(Names(program))
-        self.program, self.checks = program, checks
+        self.program, self.checks, self.own_indices = program, checks, own_indices
         self.recurrences = recurrent_tensors(program)
         self.nested = _single_use_reductions(program)
         self.needed = list(program.outputs)
@@ -115,7 +118,7 @@ class _Equations(Translator):
     def _equation(self, tensor: Tensor) -> tree.Equation:
         self.recurrence = self.recurrences.get(tensor.name)
         wanted = natural_indices(tensor.statements[0]) if tensor.statements else fresh_indices(tensor.rank)
-        indices = self._open(wanted)
+        indices = self._open(self.own_indices.get(tensor.name, wanted))
         scope = Scope(self.program.facts).given(tensor.contains(indices))
         value = self._element(tensor, indices, scope)
         ends = map(unclamped, tensor.shape)
@@ -156,9 +159,7 @@ class _Equations(Translator):
         spare = [index for index in statement.subscripts if isinstance(index, Index)]
         inner = self._open(statement.reduced, spare)
         statement = _at(statement, subscripts, inner)
-        conditions = conjuncts(*statement.conditions)
-        outer = all_of(*(assuming(scope.known, c) for c in conditions if c.indices.isdisjoint(inner)))
-        conditions = tuple(c for c in conditions if not c.indices.isdisjoint(inner))
+        outer, conditions = split_conditions(inner, statement.conditions, scope.known)
         if not inner and (outer is TRUE or reduction is Reduction.SUM):
             body = statement.body
             return self.node(body, scope) if outer is TRUE else self.choice(outer, body, None, scope)
@@ -181,6 +182,8 @@ class _Equations(Translator):
         bindings = tuple(reversed([self._close(loop.index, loop.lower, loop.upper, at) for loop, at in steps]))
         if reduction is Reduction.SUM and isinstance(value, tree.Negative):
             return tree.Negative(tree.Reduce("sum", bindings, test, value.operand))
+        if reduction is not Reduction.SUM and body.kind is Kind.REAL:
+            value = _with_kind(value, Kind.REAL)  # integers have other identities, and their products overflow
         return tree.Reduce(reduction.value, bindings, test, value)
 
     def read(self, read: Read, scope: Scope) -> tree.Node:
@@ -226,7 +229,7 @@ class _Equations(Translator):
         """`2*X[i-1] if i > 0 else 0` reads better as `2*pad(X[i-1])`."""
         fill = [] if otherwise is None or otherwise in (Const(0), Const(0.0)) else [otherwise]
         factor, read = (1.0, value) if fill else split_coefficient(value)
-        if isinstance(read, Read) and read.args and read.tensor not in self.nested:
+        if isinstance(read, Read) and read.args and read.tensor not in self.nested and not reads(*fill):
             tensor = self.program.tensors[read.tensor]
             inside = tensor.contains(read.args)
             is_same = implies((*scope.known, inside), condition) and implies((*scope.known, condition), inside)
@@ -251,11 +254,23 @@ def _combined(reduction: Reduction, terms: Sequence[tree.Node]) -> tree.Node:
     if len(terms) <= 1:
         return terms[0] if terms else ZERO
     if reduction is Reduction.SUM:
-        parts = (term.terms if isinstance(term, tree.Sum) else (term,) for term in terms)
-        return tree.Sum(tuple(itertools.chain.from_iterable(parts)))
+        guarded: dict[tree.Node | None, list[tree.Node]] = {}  # terms under the same test share it
+        for term in terms:
+            match term:
+                case tree.Cases(((value, test),), tree.ZERO):
+                    guarded.setdefault(test, []).append(value)
+                case _:
+                    guarded.setdefault(None, []).append(term)
+        return _flat_sum(
+            tree.cases(_flat_sum(each), test, ZERO) if test else _flat_sum(each) for test, each in guarded.items()
+        )
     if reduction is Reduction.PROD:
         return tree.product(terms[0], *(("*", term) for term in terms[1:]))
     return reduce(lambda *args: tree.Applied(reduction.value, args, max(map(tree.kind_of, args))), terms)
+
+
+def _flat_sum(terms: Iterable[tree.Node]) -> tree.Node:
+    return tree.total(part for term in terms for part in (term.terms if isinstance(term, tree.Sum) else (term,)))
 
 
 def _with_kind(node: tree.Node, kind: Kind) -> tree.Node:
@@ -274,6 +289,8 @@ def _with_kind(node: tree.Node, kind: Kind) -> tree.Node:
             return tree.Number(float(value))
         case tree.Negative(operand):
             return tree.Negative(_with_kind(operand, kind))
+        case tree.Reduce("sum" | "prod" | "max" | "min"):
+            return replace(node, body=_with_kind(node.body, kind))
         case tree.Cases(((value, test), *others), otherwise):
             return tree.Cases(((_with_kind(value, kind), test), *others), otherwise)
     return tree.product(tree.Number(1.0), ("*", node))

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from tensorad.emit.notation import tree
 from tensorad.emit.notation.names import Names, identifier
-from tensorad.ir.build import TRUE, affine, conjuncts, linear_form, negate
+from tensorad.emit.notation.tree import ZERO
+from tensorad.ir.build import TRUE, affine, conjuncts, is_zero, linear_form, negate
 from tensorad.ir.expr import Affine, Apply, Call, Const, Expr, Index, Kind, Read, Size
 
-ZERO = tree.Number(0)
 _LARGEST_PLAIN = 10**6  # a whole real below this is written without its point; products of such stay within int64
 _STEPS = {"mul": "*", "imul": "*", "div": "/"}
 
@@ -72,6 +72,8 @@ class Translator:
             return ZERO
         test, taken = self.node(condition, scope.testing(condition)), self.node(value, scope.under(condition))
         if otherwise is None:
+            if isinstance(taken, tree.Cases) and not condition.has_reads:  # one list of cases, not one within another
+                return tree.cases(ZERO, self.node(negate(condition), scope), taken)
             return tree.cases(taken, test, ZERO)
         return tree.cases(taken, test, self.node(otherwise, scope.under(negate(condition))))
 
@@ -108,7 +110,7 @@ class Translator:
         coefficients, constant = linear_form(expr)
         added: list[tree.Node] = []
         subtracted: list[tree.Node] = []
-        for term, coefficient in coefficients.items():
+        for term, coefficient in sorted(coefficients.items(), key=lambda pair: (not pair[0].indices, -abs(pair[1]))):
             node = self.node(term, scope)
             node = node if abs(coefficient) == 1 else tree.product(tree.Number(abs(coefficient)), ("*", node))
             added += [node] if coefficient > 0 else []
@@ -126,7 +128,7 @@ class Translator:
                 for op, operand in steps:
                     term = self.node(operand, scope)
                     terms.append(tree.negative(term) if op == "sub" else term)
-                return tree.Sum(tuple(terms))
+                return tree.total(terms)
             case Apply("mul" | "imul" | "div"):
                 first, steps = _left_spine(expr, tuple(_STEPS))
                 return tree.product(self.node(first, scope), *((_STEPS[op], self.node(x, scope)) for op, x in steps))
@@ -146,13 +148,17 @@ class Translator:
                 "imin", (Apply("imax", (Expr(depth=2 | 3) as x, Const() as low)), high)
             ):
                 return _applied("clamp", self.nodes((x, low, high), scope), expr.kind)
-        name = {"imin": "min", "imax": "max"}.get(expr.op, expr.op)
-        return _applied(name, self.nodes(expr.args, scope), expr.kind)
+            case Apply("imin" | "imax" as op, args):
+                simplest_first = sorted(args, key=lambda arg: (bool(arg.indices), not isinstance(arg, Const)))
+                return _applied(op[1:], self.nodes(simplest_first, scope), expr.kind)
+        return _applied(expr.op, self.nodes(expr.args, scope), expr.kind)
 
     def _condition(self, expr: Apply, scope: Scope) -> tree.Node:
         match expr:
             case Apply("and", parts):
                 return self.conjunction(parts, scope)
+            case Apply("or", (Apply("ge0", (above,)), Apply("ge0", (below,)))) if above + below is Const(-2):
+                return self.node(negate(is_zero(above + 1)), scope)
             case Apply("or", parts):
                 nodes = []
                 for part in parts:
@@ -162,7 +168,8 @@ class Translator:
             case Apply("ge0", (value,)):
                 return self._inequality(value, scope)
             case Apply("eq0", (value,)):
-                return tree.Comparison(self.nodes(_balanced(value), scope), ("==",))
+                sides = sorted(_balanced(value), key=lambda side: (not side.has_reads, not side.indices))
+                return tree.Comparison(self.nodes(sides, scope), ("==",))
             case Apply("not", (inner,)):
                 node = self.node(inner, scope)
                 if isinstance(node, tree.Comparison) and node.operators == ("==",):
@@ -175,7 +182,7 @@ class Translator:
     def conjunction(self, conditions: Sequence[Expr], scope: Scope) -> tree.Node:
         """Each part guards the reads of the later ones, so those without reads come first."""
         pending = sorted(conjuncts(*conditions), key=lambda condition: condition.has_reads)
-        nodes = []
+        nodes: list[tree.Node] = []
         while pending:
             condition = pending.pop(0)
             opposite = next((other for other in pending[:4] if _are_opposite(condition, other)), TRUE)
@@ -184,6 +191,7 @@ class Translator:
             else:
                 pending.remove(opposite)
                 nodes.append(self._interval(condition.args[0], opposite.args[0], scope))
+            nodes[-2:] = _chained(nodes[-2:])
             scope = scope.given(condition, opposite)
         return tree.And(tuple(nodes)) if len(nodes) > 1 else nodes[0]
 
@@ -210,6 +218,15 @@ def _applied(name: str, args: tuple[tree.Node, ...], kind: Kind) -> tree.Node:
     if name in ("min", "max", "clamp", "floor", "ceil") or (name == "abs" and tree.kind_of(args[0]) <= Kind.INT):
         kind = max(Kind.INT, *map(tree.kind_of, args))  # these keep integers whole
     return tree.Applied(name, args, kind)
+
+
+def _chained(parts: list[tree.Node]) -> list[tree.Node]:
+    """`a <= b and b < c` is `a <= b < c`."""
+    match parts:
+        case [tree.Comparison(first, rises), tree.Comparison(second, more)]:
+            if first[-1] == second[0] and {*rises, *more} <= {"<", "<="}:
+                return [tree.Comparison(first + second[1:], rises + more)]
+    return parts
 
 
 def _left_spine(expr: Expr, ops: tuple[str, ...]) -> tuple[Expr, list[tuple[str, Expr]]]:

@@ -11,15 +11,17 @@ from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.program import Program, fresh_name
 
 KEYWORDS = frozenset({"input", "size", "output", "def", "if", "else", "and", "or", "not"})
-CONSTANTS = frozenset({"pi", "inf", "nan"})
-_BUILT_IN_FUNCTIONS = frozenset({*FUNCTIONS, "clamp", "diff", "int", "pad"})
-_REDUCTION = re.compile("(sum|prod|max|min|mean|logsumexp|argmax|argmin)_")
+CONSTANTS = frozenset({"pi", "inf", "nan", "true", "false", "π"})
+_BUILT_IN_FUNCTIONS = frozenset({*FUNCTIONS, "clamp", "diff", "float", "int", "pad"})
+_LETTER = re.compile(r"[\w\u0300-\u036f]")
+_REDUCTION = re.compile("(sum|prod|max|min|mean|logsumexp|argmax|argmin|Σ|Π)_")
 
 
 def identifier(name: str) -> str:
     """`params['w'][0]` becomes `params_w_0`, and `input` becomes `input_`."""
-    if not name.isidentifier():
-        letters = "".join(c if f"_{c}".isidentifier() else " " for c in unicodedata.normalize("NFKC", name))
+    if not (name.isascii() and name.isidentifier()):
+        plain = unicodedata.normalize("NFKC", name)
+        letters = "".join(c if _LETTER.match(c) and f"_{c}".isidentifier() else " " for c in plain)
         name = "_".join(letters.split()) or "t"
         name = name if name.isidentifier() else f"_{name}"
     return f"{name}_" if name in KEYWORDS else name

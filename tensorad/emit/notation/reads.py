@@ -6,21 +6,14 @@ The IR reads 0 outside a tensor, where the language must be told so with `pad`.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tensorad.ir.build import all_of, in_range, negate
+from tensorad.frontend.sizes import unclamped
+from tensorad.ir.build import all_of, any_of, conjuncts, equal, in_range, less, negate
 from tensorad.ir.domain import exists, implies, is_affine
-from tensorad.ir.expr import Apply, Const, Expr, Index, Read, reads, substitute
+from tensorad.ir.expr import Apply, Expr, Index, Read, Size, postorder, reads, substitute
 from tensorad.ir.program import Program, Reduction, Statement
-
-
-def unclamped(extent: Expr) -> Expr:
-    """`max(0, e)` as `e`, which is the same as the end of a range."""
-    match extent:
-        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
-            return inner
-    return extent
 
 
 class Checks:
@@ -37,8 +30,9 @@ class Checks:
     def is_safe(self, read: Read, shape: Sequence[Expr], known: Sequence[Expr]) -> bool:
         """Whether the read is in bounds, or else the call fails anyway."""
         return all(
-            implies(known, in_range(subscript, extent)) or self._is_checked(subscript, extent, known)
+            implies((*known, *_lemmas(subscript, extent, known)), side) or self._is_checked(subscript, side, known)
             for subscript, extent in zip(read.args, shape, strict=True)
+            for side in conjuncts(in_range(subscript, extent))
         )
 
     def note_unpadded(self, read: Read, shape: Sequence[Expr], known: Sequence[Expr]) -> None:
@@ -53,8 +47,8 @@ class Checks:
         """The conditions on the sizes that none of the noted reads implies."""
         return [fact for fact in self._facts if not implies(self._derived, fact)]
 
-    def _is_checked(self, subscript: Expr, extent: Expr, known: Sequence[Expr]) -> bool:
-        outside = (*known, negate(in_range(subscript, extent)))
+    def _is_checked(self, subscript: Expr, side: Expr, known: Sequence[Expr]) -> bool:
+        outside = (*known, negate(side))
         for check in self._by_tensors.get(_tensors_in(subscript), ()):
             if (match := _match(check.body, subscript)) is None:
                 continue
@@ -65,6 +59,17 @@ class Checks:
             if is_affine(fails, others.values()) and implies(outside, exists(others.values(), [fails])):
                 return True
         return False
+
+
+def _lemmas(subscript: Expr, extent: Expr, known: Sequence[Expr]) -> Iterator[Expr]:
+    """What isl cannot see about `i//P` and `i%P` with a symbolic P, where `i < M*P`."""
+    match subscript:
+        case Apply("floordiv", (dividend, Size() as divisor)):
+            yield any_of(negate(in_range(dividend, extent * divisor)), in_range(subscript, extent))
+        case Apply("mod", (_, Size() as divisor)):
+            for node in postorder(*known):
+                if isinstance(node, Apply) and node.op == "imul" and divisor in node.args:
+                    yield any_of(equal(node, 0), less(0, divisor))
 
 
 def _tensors_in(expr: Expr) -> frozenset[str]:

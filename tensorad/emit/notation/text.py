@@ -39,29 +39,33 @@ def wrapped(group: Group) -> str:
     """Every further line is indented, which continues a statement."""
     lines = [""]
 
-    def fill(group: Group, indent: int) -> None:
+    def fill(group: Group) -> None:
+        line = lines[-1]
+        steps = 2 if line.count("(") + line.count("{") > line.count(")") + line.count("}") else 1
+        indent = min(len(line) - len(line.lstrip()) + steps * _INDENT, WIDTH // 3)
         runs: list[tuple[str, list[Group | str]]] = [("", [])]
         for part in group.parts:
             if isinstance(part, Break):
                 runs.append((part, []))
             else:
                 runs[-1][1].append(part)
-        deeper = indent + _INDENT if len(runs) > 1 and indent < WIDTH // 4 else indent
         was_split = False
         for position, (gap, parts) in enumerate(runs):
-            if position and (was_split or len(lines[-1]) + len(gap) + Group(*parts).width > WIDTH):
+            width, used = Group(*parts).width, len(lines[-1])
+            gains = indent + width <= WIDTH or used > WIDTH // 2  # else the run will be split wherever it starts
+            if position and (was_split or (used + len(gap) + width > WIDTH and gains)):
                 lines.append(" " * indent)
             else:
                 lines[-1] += gap
             count = len(lines)
             for part in parts:
                 if isinstance(part, Group) and len(lines[-1]) + part.width > WIDTH:
-                    fill(part, deeper)
+                    fill(part)
                 else:
                     lines[-1] += str(part)
             was_split = len(lines) > count
 
-    fill(group, _INDENT)
+    fill(group)
     return "\n".join(lines)
 
 
@@ -118,6 +122,8 @@ class Writer:
             case tree.And(operands) | tree.Or(operands):
                 word = "and " if isinstance(node, tree.And) else "or "
                 yield from [part for x in operands for part in (SPACE, word, self.group(x, Level.NOT))][2:]
+            case tree.Cases(((result, condition),), tree.ZERO):
+                yield from (self.group(result, Level.OR), SPACE, "if ", self.group(condition, Level.OR), " else 0")
             case tree.Cases(branches, otherwise):
                 for result, condition in branches:
                     yield Group(self.group(result, Level.OR), SPACE, "if ", self.group(condition, Level.OR))
@@ -149,10 +155,10 @@ class Writer:
         # A reduction needs no brackets at the end of a product, unless it divides and has several factors itself.
         is_open = isinstance(last, tree.Reduce) and (node.operators[-1] == "*" or last.body.level >= Level.POWER)
         groups.append(self.group(last, Level.PRODUCT if is_open and not node.rounds else Level.POWER))
-        is_long = sum(group.width for group in groups) > 24
+        ends_in_divisions = "/*" not in "".join(node.operators) and sum(group.width for group in groups) > 24
         yield groups[0]
         for operator, group in zip(node.operators, groups[1:], strict=True):
-            is_spaced = group is groups[-1] and (is_open or (operator == "/" and is_long))
+            is_spaced = (is_open and group is groups[-1]) or (operator == "/" and ends_in_divisions)
             yield from ((SPACE, f"{operator} ") if is_spaced else (JOINT, operator))
             yield group
 

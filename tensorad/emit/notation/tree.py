@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -170,8 +170,22 @@ class Equation:
     value: Node
 
 
+ZERO = Number(0)
+
+
 def negative(node: Node) -> Node:
     return node.operand if isinstance(node, Negative) else Negative(node)
+
+
+def total(terms: Iterable[Node]) -> Node:
+    """The sum, in which `+ (-a if c else 0)` is `- (a if c else 0)`."""
+    found: list[Node] = []
+    for term in terms:
+        match term:
+            case Cases(((Negative(value), test),), otherwise) if found and otherwise == ZERO:
+                term = Negative(cases(value, test, ZERO))
+        found.append(term)
+    return Sum(tuple(found)) if len(found) > 1 else found[0] if found else ZERO
 
 
 def product(first: Node, *steps: tuple[str, Node]) -> Node:

@@ -1,0 +1,7 @@
+"""`python -m tensorad`."""
+
+import sys
+
+from tensorad.cli import main
+
+sys.exit(main())
