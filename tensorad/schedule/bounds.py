@@ -93,7 +93,7 @@ class Bounds:
         if index is self.plan.vector or (index in self.spans and not divides):
             upper = [bound for bound in tiled if solve_for(index, bound.args[0])[0] < 0]
             self.masks += [bound for bound in upper if bound in certain]
-            self.tails[index] = upper
+            self.tails[index] = [bound for bound in upper if bound in certain]
             if index is self.plan.vector:  # the other indices are clamped to their bounds
                 certain = [bound for bound in certain if bound not in upper]
         hull = (self._extreme(bound, {y: self._tile(y) for y in others}, best=True) for bound, others in tiled.items())

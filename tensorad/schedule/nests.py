@@ -292,9 +292,9 @@ class _Lowering:
                 values[index] = index + n * LANES
             elif n:
                 values[index] = index + n
-                if clamp and any(bound in version.masks for bound in self.bounds.tails.get(index, ())):
-                    last = self.bounds.levels[self.bounds.depth[index] - 1].loop.upper - 1
-                    values[index] = minimum(values[index], self._safe(last, version))
+                tail = [bound for bound in self.bounds.tails.get(index, ()) if bound in version.masks]
+                if clamp and tail:
+                    values[index] = minimum(values[index], self._safe(Loop(index, tuple(tail)).upper - 1, version))
         return values
 
     def _mask(self, conditions: Sequence[Expr], copy: Copy, version: _Version) -> Expr:
