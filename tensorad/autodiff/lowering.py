@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tensorad.autodiff.linearise import linearise, reachable
 from tensorad.autodiff.matrices import with_jacobians
 from tensorad.errors import CompileError
 from tensorad.ir.expr import Kind
+from tensorad.ir.order import CycleError, evaluation_order, recurrent_tensors
 from tensorad.ir.program import Program, Tensor
 from tensorad.optimize.compress import compress
 from tensorad.optimize.expand import expand
@@ -19,28 +21,40 @@ def lower(program: Program) -> Program:
     program = expand(program)
     if not any(tensor.derivative for tensor in program.defined):
         return compress(program)
-    while pending := [tensor for tensor in program.defined if tensor.derivative]:
-        program = _resolve(program, _innermost(program, pending))
+    recurrent = recurrent_tensors(program)
+    in_recurrences = [tensor.derivative for tensor in program.defined if tensor.derivative and tensor.name in recurrent]
+    while pending := {tensor.name: tensor.derivative for tensor in program.defined if tensor.derivative}:
+        name = _innermost(program, pending)
+        program = _resolve(program, program.tensors[name], *pending[name])
+    if in_recurrences:  # only now is it known which elements they read
+        try:
+            evaluation_order(program)
+        except CycleError:
+            raise _needs_itself(*in_recurrences[0]) from None
     return simplify(compress(program))
 
 
-def _innermost(program: Program, pending: list[Tensor]) -> Tensor:
+def _innermost(program: Program, pending: Mapping[str, tuple[str, str]]) -> str:
     """A derivative of something that needs no other, or only by way of what is held fixed."""
-    for tensor in pending:
-        assert tensor.derivative is not None
-        y, x = tensor.derivative
-        needed = reachable([y], lambda name, x=x: () if name == x else program.tensors[name].dependencies)  # type: ignore[misc]
-        if not any(program.tensors[name].derivative for name in needed - {x}):
-            return tensor
-    raise CompileError(
+
+    def is_ready(y: str, x: str) -> bool:
+        needed = reachable([y], lambda name: () if name == x else program.tensors[name].dependencies)
+        return pending.keys().isdisjoint(needed - {x})
+
+    for name, (y, x) in pending.items():
+        if is_ready(y, x):
+            return name
+    raise _needs_itself(y, x)
+
+
+def _needs_itself(y: str, x: str) -> CompileError:
+    return CompileError(
         f"the derivative of {y} by {x} is needed to compute {y} itself",
-        hint="write this derivative out, or differentiate a tensor that does not read it",
+        hint=f"in a recurrence, let {y} depend on the other steps only through {x}, or write the derivative out",
     )
 
 
-def _resolve(program: Program, tensor: Tensor) -> Program:
-    assert tensor.derivative is not None
-    y, x = tensor.derivative
+def _resolve(program: Program, tensor: Tensor, y: str, x: str) -> Program:
     # Between a real and a complex value, only a seed at the real end gives the whole derivative.
     kinds = program.tensors[y].kind, program.tensors[x].kind
     forward = None if Kind.COMPLEX not in kinds else kinds[0] is Kind.COMPLEX

@@ -18,6 +18,7 @@ from tensorad.ir.build import (
     conjuncts,
     negate,
     select,
+    split_coefficient,
     split_guard,
     to_float,
     total,
@@ -147,7 +148,12 @@ def _by_rule(node: Expr, position: int, seed: Expr, result: Expr) -> Expr:
     if isinstance(node, Call):
         return seed * node.function.bind(node.function.partials[position], node.args)
     assert isinstance(node, Apply)
-    return FUNCTIONS[node.op].rules[position](seed, result, *node.args)
+    sign, derivative = split_coefficient(FUNCTIONS[node.op].rules[position](seed, result, *node.args))
+    match derivative:
+        case Apply("div", (top, bottom)):  # constant factors go outside, where those of later rules can meet them
+            factor, top = split_coefficient(top)
+            return (sign * factor) * (top / bottom)
+    return sign * derivative
 
 
 def _opened(node: Call) -> tuple[Expr, list[Read], dict[Expr, Expr]]:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tensorad.errors import CompileError
-from tensorad.frontend.bounds import restrict
 from tensorad.frontend.draft import Composite
 from tensorad.frontend.lowering import condition
 from tensorad.frontend.ranges import Ranges
@@ -19,7 +18,6 @@ from tensorad.frontend.scopes import Guard, Scope, common
 from tensorad.frontend.surface import Derivative, Element, Pad, Range, Reduce, Term, Var
 from tensorad.ir.build import (
     FALSE,
-    TRUE,
     all_of,
     conjuncts,
     in_range,
@@ -81,14 +79,9 @@ class Flattening:
         if by.kind < Kind.REAL:
             message = f"cannot differentiate by {by.name}, which is {by.kind.name.lower()}"
             raise CompileError(message, self.draft.span(node.by), "only real and complex tensors have derivatives")
-        if cyclic := next((e for e in (node.of, node.by) if e.tensor in self.ranges.recurrence), None):
-            message = (
-                f"{self.draft.definition.name} takes a derivative that needs {cyclic.tensor}, which needs it in turn"
-            )
-            raise CompileError(message, self.draft.span(node), "diff cannot be part of a recurrence")
-        name, kind = self.fresh(f"d{of.name}_d{by.name}"), self.draft.kind_of(node)
         if of.kind < Kind.REAL:
             return Const(0.0)
+        name, kind = self.fresh(f"d{of.name}_d{by.name}"), self.draft.kind_of(node)
         tensor = Tensor(name, (*of.shape, *by.shape), kind, generated=True, derivative=(of.name, by.name))
         self.tensors.append(tensor)
         return tensor.read((*self.draft.values[node.of].args, *self.draft.values[node.by].args))
@@ -129,7 +122,7 @@ class Flattening:
         domain = self.ranges.conditions(scope)
         if node not in self._recurrent:
             domain = tuple(c for c in domain if self._recurrent_names.isdisjoint(r.tensor for r in reads(c)))
-        indices, inherited = restrict(self.ranges, scope, domain, frozenset(starts))
+        indices, inherited = self.ranges.restrict(scope, domain, frozenset(starts))
         # That another loop is not empty is true, but of no use.
         inherited = tuple(c for c in inherited if c.indices or c in domain)
         statement = self._reduction(node, indices, inherited)
@@ -164,7 +157,7 @@ def _with_statement(tensor: Tensor, statement: Statement) -> Tensor:
 
 def _split_zero(body: Expr) -> tuple[Expr, Expr]:
     """The condition outside which a term of a sum is zero, and the term where it holds."""
-    guards = [TRUE]
+    guards: list[Expr] = []
     while True:
         match body:
             case Apply("when"):

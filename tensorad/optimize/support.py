@@ -22,9 +22,12 @@ from tensorad.ir.program import Statement, Tensor, elementwise, fresh_indices, i
 from tensorad.optimize.compress import at_element, axes
 from tensorad.optimize.draft import Draft
 
-MAX_ALTERNATIVES = 32
-MAX_NODES = 96  # a larger support is stored, so that long chains of guards stay linear
-MAX_NARROWINGS = 4
+# Supports become conditions, from which the next ones are found. Past these limits they are stored, since the cost of a
+# proof is exponential in its tests.
+MAX_TESTS = 12
+MAX_TESTS_TO_MERGE = 128
+MAX_RECURRENT_TESTS = 4
+MAX_NARROWINGS = 3
 _ONE = Const(1.0)
 
 Contributions = Callable[[str, Mapping[str, Expr]], Sequence[Statement]]
@@ -126,7 +129,7 @@ class Supports:
         formulas = [_formula(piece) for piece in static]
         if TRUE in formulas:
             return TRUE
-        if len(pieces) > MAX_ALTERNATIVES:
+        if sum(_tests(_formula(piece)) for piece in pieces) > MAX_TESTS_TO_MERGE:
             return self._stored(name, shape, [self._with_masks(name, piece) for piece in pieces])
 
         context = conjuncts(*facts, inside(axes(len(shape)), shape))
@@ -143,9 +146,9 @@ class Supports:
             *(self._with_masks(name, p) for p in others if not implies((*usual, _formula(p)), plain)),
         ]
         support = any_of(*alternatives)
-        if len(alternatives) > 2 and implies(usual, support):
-            return TRUE
-        return self._stored(name, shape, alternatives) if len(list(postorder(support))) > MAX_NODES else support
+        if _tests(support) > MAX_TESTS:
+            return self._stored(name, shape, alternatives)
+        return TRUE if len(alternatives) > 2 and implies(usual, support) else support
 
     def of_recurrence(self, shapes: Mapping[str, Sequence[Expr]], contributions: Contributions) -> dict[str, Expr]:
         """The supports of tensors that read each other; `contributions` gives one's statements, given all supports.
@@ -155,16 +158,17 @@ class Supports:
         """
         supports: dict[str, Expr] = dict.fromkeys(shapes, TRUE)
         narrowings = dict.fromkeys(shapes, 0)
-        while max(narrowings.values()) <= MAX_NARROWINGS:
+        while True:
             before = sum(narrowings.values())
             for name, shape in shapes.items():
                 found = self.of(name, shape, contributions(name, supports))
                 if not implies((*self.draft.facts, inside(axes(len(shape)), shape), supports[name]), found):
                     supports[name] = found
                     narrowings[name] += 1
+                    if narrowings[name] > MAX_NARROWINGS or _tests(found) > MAX_RECURRENT_TESTS:
+                        return self._recurrent_masks(shapes, contributions)
             if sum(narrowings.values()) == before:
                 return supports
-        return self._recurrent_masks(shapes, contributions)
 
     def _recurrent_masks(self, shapes: Mapping[str, Sequence[Expr]], contributions: Contributions) -> dict[str, Expr]:
         """Masks that follow the recurrence step by step, over the axes on which anything is uneven."""
@@ -213,6 +217,13 @@ class Supports:
 def _formula(piece: Iterable[_Factor]) -> Expr:
     """As much of a statement's support as needs no mask."""
     return all_of(*(factor.condition for factor in piece if factor.condition is not None))
+
+
+def _tests(condition: Expr) -> int:
+    def is_compound(node: Expr) -> bool:
+        return isinstance(node, Apply) and node.op in ("and", "or", "not")
+
+    return sum(not is_compound(node) for node in postorder(condition, enter=is_compound))
 
 
 def _is_set(mask: str, positions: Iterable[int]) -> Expr:

@@ -186,7 +186,8 @@ class _Interpreter:
 
 
 def _reduce(tensor, contributions):
-    values = np.array([value for value, _ in contributions], DTYPES[tensor.kind])
+    is_search = tensor.reduction in (Reduction.ARGMAX, Reduction.ARGMIN)
+    values = np.array([value for value, _ in contributions], None if is_search else DTYPES[tensor.kind])
     whole = tensor.kind is Kind.INT
     match tensor.reduction:
         case Reduction.SUM:
