@@ -164,6 +164,8 @@ def never_negative(value: Expr) -> bool:
 def _extremum(op: str, x: Operand, y: Operand) -> Expr:
     a, b = _promote(x, y)
     if a.kind is not Kind.INT:
+        if isinstance(a, Const) and isinstance(b, Const) and not math.isnan(a.value + b.value):
+            return a if (a.value < b.value) == (op == "min") else b
         return a if a is b else _floating(op, a, b)
     for low, high in ((a, b), (b, a)):
         if never_negative(high - low):
@@ -316,6 +318,8 @@ def call(name: str, *operands: Operand) -> Expr:
             return when(guard, call(name, inner))
         if inner.kind is Kind.REAL:
             return Const(0.0) if name == "imag" else inner
+    if name in ("floor", "ceil") and isinstance(args[0], Const) and abs(args[0].value) < math.inf:
+        return Const(float(getattr(math, name)(args[0].value.real)))
     if name == "stop_gradient" and not args[0].has_reads:
         return args[0]
     return Apply(name, tuple(args), Kind.REAL if name in ("abs", "real", "imag") else max(arg.kind for arg in args))

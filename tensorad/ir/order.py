@@ -15,6 +15,8 @@ from tensorad.ir.domain import implies, satisfiable
 from tensorad.ir.expr import Apply, Expr, Read, postorder
 from tensorad.ir.program import Program, Statement
 
+MAX_CHOICES = 8  # of axes, in each direction, among which the one that carries the most reads is taken
+
 _Node = TypeVar("_Node", bound=Hashable)
 
 
@@ -196,15 +198,15 @@ def _valid_axes(free: Mapping[str, list[int]], cycle: Sequence[Dependence]) -> I
         settled = (each for each in touching[name] if each.reader in axes and each.read.tensor in axes)
         return all(implies(each.conditions, nonnegative(sign * each.distance(axes))) for each in settled)
 
-    for first in free[linked[0]]:
-        for sign in (1, -1):
-            partial = [{linked[0]: first}]
-            while partial:
-                axes = partial.pop()
-                if not allowed(linked[len(axes) - 1], axes, sign):
-                    continue
-                if len(axes) < len(linked):
-                    partial += [{**axes, linked[len(axes)]: axis} for axis in reversed(free[linked[len(axes)]])]
-                elif not all(implies(each.conditions, is_zero(each.distance(axes))) for each in cycle):
-                    yield axes, sign < 0
-                    break
+    for sign in (1, -1):
+        partial: list[dict[str, int]] = [{linked[0]: axis} for axis in reversed(free[linked[0]])]
+        found = 0
+        while partial and found < MAX_CHOICES:
+            axes = partial.pop()
+            if not allowed(linked[len(axes) - 1], axes, sign):
+                continue
+            if len(axes) < len(linked):
+                partial += [{**axes, linked[len(axes)]: axis} for axis in reversed(free[linked[len(axes)]])]
+            elif not all(implies(each.conditions, is_zero(each.distance(axes))) for each in cycle):
+                found += 1
+                yield axes, sign < 0

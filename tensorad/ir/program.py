@@ -20,6 +20,8 @@ from tensorad.errors import Span
 from tensorad.ir.build import all_of, conjuncts, in_range
 from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, Size, postorder, reads, sizes, substitute
 
+MAX_DISJUNCTIONS = 2
+
 
 class Reduction(enum.Enum):
     """How the contributions to one element combine. An element with none holds the identity."""
@@ -166,14 +168,17 @@ class Program:
 
     @cached_property
     def facts(self) -> tuple[Expr, ...]:
-        """What proofs may assume about the sizes."""
-        return conjuncts(*(requirement.condition for requirement in self.requirements))
+        """What proofs may assume about the sizes: most of the requirements, but not always all."""
+        conditions = conjuncts(*(requirement.condition for requirement in self.requirements))
+        # Each disjunction multiplies the cases of every proof.
+        alternatives = [c for c in conditions if isinstance(c, Apply) and c.op in ("or", "not")]
+        return tuple(condition for condition in conditions if condition not in alternatives[MAX_DISJUNCTIONS:])
 
     def statements(self) -> Iterator[tuple[Tensor, Statement]]:
         return ((tensor, statement) for tensor in self.tensors.values() for statement in tensor.statements)
 
     def exprs(self) -> Iterator[Expr]:
-        yield from self.facts
+        yield from (requirement.condition for requirement in self.requirements)
         for tensor in self.tensors.values():
             yield from tensor.shape
             for statement in tensor.statements:

@@ -29,20 +29,29 @@ def at(region: Region, tensor: Tensor, subscripts: Sequence[Expr]) -> Region:
 
 def narrow(program: Program) -> tuple[Program, dict[str, Region]]:
     """The program without work on elements that are never read, and for each tensor where it may be read."""
-    whole = set(program.roots) | set(recurrent_tensors(program))
+    roots, recurrent = set(program.roots), recurrent_tensors(program)
     images: dict[str, list[Region]] = defaultdict(list)
     regions: dict[str, Region] = {}
     tensors = []
-    for name in reversed([name for names in tensor_components(program) for name in names]):
-        tensor = program.tensors[name]
-        region = regions[name] = () if name in whole else _hull(images[name], tensor, program.facts)
-        if static := tuple(condition for condition in region if not condition.has_reads):
-            tensor = tensor.with_statements(s.where(*at(static, tensor, s.subscripts)) for s in tensor.statements)
-        tensors.append(tensor)
+
+    def note_reads(tensor: Tensor) -> None:
         for statement in tensor.statements:
             for read, guard in guarded_reads(statement).items():
                 if read.tensor not in program.inputs and () not in images[read.tensor]:
                     images[read.tensor].append(_image(program, statement, read, guard))
+
+    for names in reversed(tensor_components(program)):
+        for name in names if names[0] in recurrent else ():
+            note_reads(program.tensors[name])
+        for tensor in (program.tensors[name] for name in names):
+            region = () if tensor.name in roots else _hull(images[tensor.name], tensor, program.facts)
+            regions[tensor.name] = region
+            if tensor.name not in recurrent:
+                static = tuple(condition for condition in region if not condition.has_reads)
+                tensors.append(
+                    tensor.with_statements(s.where(*at(static, tensor, s.subscripts)) for s in tensor.statements)
+                )
+                note_reads(tensors[-1])
     return program.with_tensors(tensors), regions
 
 

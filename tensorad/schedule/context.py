@@ -48,6 +48,7 @@ class Context:
                 self.lanes,
                 self.machine.registers,
                 lambda access, axis: self.innermost[access.tensor] == axis,
+                lambda name: name not in self.program.inputs,
             )
             self._plans[key] = planner.best()
         return self._plans[key]

@@ -17,7 +17,7 @@ from dataclasses import replace
 from tensorad.ir.build import all_of, conjuncts, in_range, linear_form, select, split_coefficient, total, when
 from tensorad.ir.delta import gather, is_solved, natural_indices, tidied
 from tensorad.ir.domain import implies
-from tensorad.ir.expr import Const, Expr, Index, Kind, postorder, reads
+from tensorad.ir.expr import Const, Expr, Index, Kind, postorder, reads, substitute
 from tensorad.ir.loops import solve_for
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
@@ -26,7 +26,8 @@ from tensorad.optimize.hoist import stays_in_order
 from tensorad.optimize.temporaries import Temporaries, is_bound
 from tensorad.schedule.tree import identity
 
-WORTH_STORING = 6  # operations and loads
+WORTH_STORING = 4  # operations and loads that storing a term saves
+MOSTLY = 0.8
 
 
 def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estimates: Estimates) -> Program:
@@ -39,7 +40,7 @@ def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estim
             for statement in tensor.statements
             for form in _forms(tensor, statement, time_axes.get(tensor.name, ()), program.facts, estimates)
         ]
-        return tensor.with_statements(_merge_pointwise(tensor, forms, program.facts))
+        return tensor.with_statements(_merge_pointwise(tensor, forms, program.facts, estimates))
 
     return program.with_tensors(map(reformed, program.defined))
 
@@ -63,10 +64,10 @@ def _store_shifted_terms(program: Program, estimates: Estimates) -> Program:
         if tensor.name in recurrences and not stays_in_order(tensor, statement, term, recurrences):
             yield statement
             return
-        shared = any(uses[node] > 1 and cost(node) > 1 for node in (term, *term.args))
-        if any(map(_is_shifted, statement.subscripts)) and shared and term not in known and term.kind is Kind.REAL:
-            rest = statement.substitute(known).body
-            if cost(rest) + len(reads(rest)) >= WORTH_STORING and (part := temporaries.part(statement, term)):
+        if any(map(_is_shifted, statement.subscripts)) and term not in known and term.kind is Kind.REAL:
+            rest = substitute(term, known)
+            saved = (cost(rest) + len(reads(rest)) - 1) * (uses[term] - 1)
+            if saved >= WORTH_STORING and (part := temporaries.part(statement, term)):
                 known[term] = temporaries.store(part)
         yield statement.substitute(known)
 
@@ -140,15 +141,22 @@ def _with_tests_in_body(tensor: Tensor, statement: Statement) -> Statement:
     return replace(statement, conditions=others, body=select(all_of(*tests), statement.body, identity(tensor)))
 
 
-def _merge_pointwise(tensor: Tensor, statements: list[Statement], facts: tuple[Expr, ...]) -> list[Statement]:
-    """Statements without a reduction become one, which writes each element once."""
+def _merge_pointwise(
+    tensor: Tensor, statements: list[Statement], facts: tuple[Expr, ...], estimates: Estimates
+) -> list[Statement]:
+    """Statements without a reduction become one, which writes each element once, with a border of zeros if need be."""
     pointwise = [s for s in statements if s.is_gather and not s.reduced]
-    if tensor.reduction is not Reduction.SUM or tensor.kind is Kind.BOOL or len(pointwise) < 2:
+    if tensor.reduction is not Reduction.SUM or tensor.kind is Kind.BOOL or not pointwise:
+        return statements
+    boxed = all(len(c.indices) <= 1 and not c.has_reads for s in pointwise for c in s.conditions)
+    whole = boxed and max(map(estimates.work, pointwise)) >= MOSTLY * estimates.elements(tensor)
+    if len(pointwise) == 1 and not whole:
         return statements
     first = pointwise[0]
     indices = [index for index in first.subscripts if isinstance(index, Index)]
     alike = [s.substitute(dict(zip(s.subscripts, indices, strict=True)), indices) for s in pointwise]
-    common = [c for c in first.conditions if all(implies((*facts, *s.conditions), c) for s in alike)]
+    box = (*facts, tensor.contains(indices))
+    common = [c for c in first.conditions if all(implies(box if whole else (*facts, *s.conditions), c) for s in alike)]
     terms = (when(all_of(*(c for c in s.conditions if c not in common)), s.body) for s in alike)
     merged = Statement(first.subscripts, tuple(indices), (), total(terms)).where(tensor.contains(indices), *common)
     rest = [statement for statement in statements if statement not in pointwise]

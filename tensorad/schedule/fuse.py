@@ -16,12 +16,14 @@ from tensorad.ir.build import all_of, to_float
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Expr, Index, Kind, Read
 from tensorad.schedule.context import Context
+from tensorad.schedule.groups import touched
 from tensorad.schedule.transpose import transposed_source
 from tensorad.schedule.tree import Nest, Task
 
 MAX_TASKS = 32
 LOOKBACK = 6  # the nests that a task tries to join
-SHARED_TRAFFIC = 0.9  # what the model does not see: one loop waits for memory once
+PASS_CYCLES = 1.5  # per vector, to fetch again what has left the first-level cache, which plans do not count
+NEST_CYCLES = 10
 MAX_DEPTH = 200
 
 
@@ -61,8 +63,12 @@ def _joined(nest: list[Task], task: Task, uses: Counter[str], context: Context) 
         unread = [t for t in nest if t.write in values and uses[t.tensor.name] + change[t.tensor.name] == 1]
         change.subtract(access.tensor for dropped in unread for access in dropped.accesses)
         joined = [*(each for each in nest if each not in unread), fused]
-        apart = context.plan(*nest).cycles + context.plan(task).cycles
-        if fused.statement.body.depth < MAX_DEPTH and SHARED_TRAFFIC * context.plan(*joined).cycles <= apart:
+        seen = {access.tensor for member in nest for access in member.accesses}
+        streamed = (read for read in task.statement.reads if context.plan(task).vector in read.indices)
+        again = {read.tensor: touched(task, read, context) for read in streamed if read.tensor in seen}
+        apart = context.plan(*nest).cycles + context.plan(task).cycles + NEST_CYCLES
+        apart += PASS_CYCLES * sum(again.values()) / context.lanes
+        if fused.statement.body.depth < MAX_DEPTH and context.plan(*joined).cycles <= apart:
             uses.update(change)
             return joined
     return None

@@ -15,12 +15,11 @@ from dataclasses import dataclass, field
 from tensorad.ir.build import conjuncts, equal, linear_form
 from tensorad.ir.domain import satisfiable
 from tensorad.ir.expr import Expr, Index, Read
-from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import guarded_reads
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import Dependences, members
 from tensorad.schedule.registers import MEDIUM, constant_extents
-from tensorad.schedule.tree import Halo, Node, Steps, Task, tasks_in
+from tensorad.schedule.tree import Halo, Node, Steps, Task, static_extent, tasks_in
 
 MAX_HALO = 64
 COPIES = 8  # of a private tensor, for the purpose of pricing it
@@ -49,16 +48,6 @@ class Group:
     def _written_apart(self, name: str) -> bool:
         first, *others = self.writers(name)
         return first.initial and not others and self.axis[first] in first.write.indices
-
-
-def static_extent(task: Task, index: Index) -> tuple[Expr, Expr] | None:
-    """The bounds of an index, whatever the loops around the task are at."""
-    indices = task.statement.indices
-    conditions = [c for c in task.statement.conditions if c.indices.issubset(indices) and not c.has_reads]
-    try:
-        return extent_of(index, indices, conditions)
-    except UnboundedError:
-        return None
 
 
 def touched(task: Task, access: Read, context: Context) -> float:
@@ -162,11 +151,13 @@ class Grouping:
             across = context.program.tensors[name].rank > 1 and halo.axis == context.innermost[name]
             if across and not self.is_local(group, name):
                 benefit -= 1.5 * size  # a tile is then many short pieces of rows
+            benefit -= 0.05 * size * halo.axis + 0.5 * size * bool(halo.before or halo.after)
         if self.parallel:
             benefit -= COPIES * sum(self._size(group, name) for name in group.scattered)
         for task, index in group.axis.items():
             pieces = context.estimates.trips(task.statement)[index]
-            pieces /= context.lanes if context.plan(task).vector is index else 1
+            plan = context.plan(task)
+            pieces /= context.lanes * plan.unroll[index] if plan.vector is index else 1
             # With few tiles, some threads idle and little shrinks.
             benefit -= self.cycles(task) / max(pieces, 1.0) ** 2 * 4
         return benefit

@@ -37,6 +37,7 @@ class _Option:
 class _Site:
     tensor: Tensor
     statement: Statement
+    work: float
     options: dict[Index | None, _Option]
 
 
@@ -49,7 +50,7 @@ def choose_layouts(
     for tensor, statement in program.statements():
         times = [statement.subscripts[axis] for axis in time_axes.get(tensor.name, ())]
         options = _options(program, tensor, statement, times, estimates, machine, lanes)
-        sites.append(_Site(tensor, statement, options))
+        sites.append(_Site(tensor, statement, estimates.work(statement), options))
     choice = _Choice(program, sites, recurrences, estimates, lanes)
     return _with_copies(program, choice, time_axes)
 
@@ -81,7 +82,10 @@ def _options(
     for vector, plan in Planner(Nest((task,)), estimates, lanes, machine.registers, contiguous).by_vector().items():
         along = [(access, step_along(access, vector)) for access in accesses] if vector is not None else []
         wishes = tuple((access, step[0]) for access, step in along if step and abs(step[1]) <= 4)
-        options[vector] = _Option(steps * plan.cycles, wishes)
+        # Other things being equal, the vector is late among the subscripts, which leaves the early ones to the tiles.
+        behind = [n for n, subscript in enumerate(reversed(statement.subscripts)) if vector in subscript.indices]
+        lateness = 1 + 0.002 * sum(behind)
+        options[vector] = _Option(steps * plan.cycles * lateness, wishes)
     return options
 
 
@@ -134,22 +138,36 @@ class _Choice:
 
     def _copies_cost(self, name: str, also: set[int]) -> float:
         axes = {*self.wanted[name], *also, *([self.fixed[name]] if name in self.fixed else [])}
-        # Within a recurrence there is no copy to be had, and the access is strided instead.
-        return max(len(axes) - 1, 0) * self.copy_cycles[name] * (3 if name in self.recurrences else 1)
+        return max(len(axes) - 1, 0) * self.copy_cycles[name]
 
-    def _extra_cost(self, option: _Option) -> float:
-        axes = defaultdict(set)
+    def is_carried(self, site: _Site, access: Read) -> bool:
+        """Within a recurrence there is no copy to be had: an access across the layout is strided instead."""
+        return self.recurrences.get(access.tensor, -1) == self.recurrences.get(site.tensor.name, -2)
+
+    def _strided_cost(self, site: _Site, vector: Index | None) -> float:
+        option, clashes = site.options[vector], 0
         for access, axis in option.wishes:
+            if self.is_carried(site, access):
+                others = (other for other in self.touching[access.tensor] if other in self.chosen)
+                rivals = (wish for other in others for wish in self.wishes(other) if self.is_carried(other, wish[0]))
+                axes = {x for a, x in (*rivals, *option.wishes) if a.tensor == access.tensor}
+                clashes += axes | {self.fixed.get(access.tensor, axis)} != {axis}
+        return clashes * site.work
+
+    def _extra_cost(self, site: _Site, vector: Index | None) -> float:
+        axes = defaultdict(set)
+        for access, axis in site.options[vector].wishes:
             axes[access.tensor].add(axis)
-        return option.cycles + sum(self._copies_cost(n, own) - self._copies_cost(n, set()) for n, own in axes.items())
+        copies = sum(self._copies_cost(name, own) - self._copies_cost(name, set()) for name, own in axes.items())
+        return site.options[vector].cycles + copies + self._strided_cost(site, vector)
 
     def _search(self, start: Mapping[_Site, Index | None]) -> tuple[float, dict[_Site, Index | None]]:
         self._set_all(start)
         for site in (*(site for site in self.sites if site not in start), *reversed(self.sites), *self.sites):
             self._unset(site)
-            costs = {vector: self._extra_cost(option) for vector, option in site.options.items()}
+            costs = {vector: self._extra_cost(site, vector) for vector in site.options}
             self._set(site, min(costs, key=costs.__getitem__))
-        cycles = sum(site.options[vector].cycles for site, vector in self.chosen.items())
+        cycles = sum(site.options[v].cycles + self._strided_cost(site, v) for site, v in self.chosen.items())
         return cycles + sum(self._copies_cost(name, set()) for name in list(self.wanted)), dict(self.chosen)
 
     def _following(self, first: _Site, vector: Index) -> dict[_Site, Index | None]:
@@ -174,13 +192,11 @@ def _with_copies(
     program: Program, choice: _Choice, time_axes: Mapping[str, Sequence[int]]
 ) -> tuple[Program, dict[str, int]]:
     innermost = dict(choice.fixed)
-    for site in choice.sites:  # the heaviest writer decides, else the heaviest reader
-        for access, axis in choice.wishes(site):
-            if access is site.tensor.read(site.statement.subscripts):
-                innermost.setdefault(access.tensor, axis)
-    for site in choice.sites:
-        for access, axis in choice.wishes(site):
-            innermost.setdefault(access.tensor, axis)
+    wishes = [(site, access, axis) for site in choice.sites for access, axis in choice.wishes(site)]
+    # A recurrence decides for its own tensors. Otherwise the heaviest writer does, or else the heaviest reader.
+    wishes.sort(key=lambda wish: (not choice.is_carried(*wish[:2]), wish[1].tensor != wish[0].tensor.name))
+    for _, access, axis in wishes:
+        innermost.setdefault(access.tensor, axis)
     for name, tensor in program.tensors.items():
         across = [axis for axis in range(tensor.rank) if axis not in time_axes.get(name, ())]
         innermost.setdefault(name, across[-1] if across else tensor.rank - 1)
@@ -199,12 +215,12 @@ def _with_copies(
             statements[target.name].append(elementwise(indices, original.shape, source.read(indices)))
         return tensors[copies[name, axis, written]]
 
-    sites = {id(site.statement): site for site in choice.sites}
+    sites = {(site.tensor.name, site.statement): site for site in choice.sites}
     for tensor, statement in program.statements():
         target, moved = tensor.name, {}
-        cycle = choice.recurrences.get(tensor.name, -1)
-        for access, axis in choice.wishes(sites[id(statement)]):
-            if axis != innermost[access.tensor] and choice.recurrences.get(access.tensor) != cycle:
+        site = sites[tensor.name, statement]
+        for access, axis in choice.wishes(site):
+            if axis != innermost[access.tensor] and not choice.is_carried(site, access):
                 if access.tensor == tensor.name:
                     target = copy(tensor.name, axis, written=True).name
                 else:

@@ -14,4 +14,4 @@ class Machine:
     tile_bytes: int = 128 << 10  # the data of one tile; well within the second-level cache
     cache_bytes: int = 512 << 10  # more than this is taken to come from memory each time
     chunk_cycles: int = 20_000  # the least work that is worth handing to another thread
-    max_chunks: int = 64
+    max_chunks: int = 48

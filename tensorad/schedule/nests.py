@@ -31,12 +31,11 @@ from tensorad.ir.program import Reduction, Tensor
 from tensorad.schedule.bounds import Bounds, usual_conditions
 from tensorad.schedule.code import Block, Code, Declare, For, If, Scratch, Split, Update
 from tensorad.schedule.context import Context
-from tensorad.schedule.groups import static_extent
 from tensorad.schedule.machine import LANES
 from tensorad.schedule.registers import MEDIUM, accumulator_indices
 from tensorad.schedule.storage import Buffer
 from tensorad.schedule.transpose import transposition
-from tensorad.schedule.tree import Nest, Task, identity
+from tensorad.schedule.tree import Nest, Task, identity, static_extent
 
 SUM_BLOCK = 128  # terms that a float32 accumulator takes before it is added to a second one
 PANEL_BYTES = 32 << 10
@@ -300,7 +299,10 @@ class _Lowering:
     def _mask(self, conditions: Sequence[Expr], copy: Copy, version: _Version) -> Expr:
         # Reads within a mask are guarded for the clamped indices, but the tails must be tested on the true ones.
         parts = (substitute(self._safe(c, version), self._at(copy, version, clamp=c.has_reads)) for c in conditions)
-        return all_of(*parts)
+        entered = {
+            bound for index, tail in self.bounds.tails.items() if index is not self.plan.vector for bound in tail
+        }
+        return all_of(*(part for part in parts if part not in entered))
 
     def _split_masks(self, task: Task, version: _Version) -> tuple[list[Expr], list[Expr]]:
         """Those that say which elements are written, and those that say which terms they get."""
@@ -343,7 +345,7 @@ class _Lowering:
     def _store(
         self, task: Task, copy: Copy, terms: list[tuple[Expr, Expr]], masks: Sequence[Expr], version: _Version
     ) -> Iterator[Update]:
-        at, tensor = self._at(copy, version, clamp=True), task.tensor
+        at, tensor = self._at(copy, version, clamp=any(s.has_reads for s in task.write.args)), task.tensor
         subscripts = (
             substitute(self._safe(assuming(version.known, s), version), at) for s in task.statement.subscripts
         )

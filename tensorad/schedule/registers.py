@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensorad.ir.build import linear_form, split_coefficient
-from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, substitute
 from tensorad.ir.loops import UnboundedError, extent_of, inequalities, loop_nest, solve_for
 from tensorad.optimize.estimate import EXPENSIVE, SHORT, Estimates, operation_cost
-from tensorad.schedule.tree import Nest
+from tensorad.schedule.tree import Nest, static_extent
 
 MEDIUM = 128
 LATENCY = 4  # of an addition, in cycles
@@ -84,6 +84,7 @@ class Planner:
     lanes: int
     registers: int
     contiguous: Contiguity
+    is_temporary: Callable[[str], bool] = lambda _: False
     _valid: dict[tuple[Index, ...], bool] = field(default_factory=dict)
 
     def best(self) -> Plan:
@@ -114,7 +115,15 @@ class Planner:
     @cached_property
     def _nodes(self) -> list[Expr]:
         tests = (condition for condition in self.nest.conditions if condition.has_reads)
-        return list(postorder(*(split_coefficient(task.statement.body)[1] for task in self.nest.tasks), *tests))
+        return list(postorder(*self._bodies, *tests))
+
+    @cached_property
+    def _bodies(self) -> list[Expr]:
+        """Without their constant factors, and with the branch that the typical sizes take."""
+        bodies = [split_coefficient(task.statement.body)[1] for task in self.nest.tasks]
+        on_sizes = (n for n in postorder(*bodies) if n.kind is Kind.BOOL and not (n.indices or n.has_reads))
+        taken = {test: Const(self.estimates.value(test) != 0) for test in on_sizes}
+        return [substitute(body, taken) for body in bodies] if taken else bodies
 
     @cached_property
     def _written(self) -> list[frozenset[Index]]:
@@ -151,7 +160,7 @@ class Planner:
         own = frozenset(self.nest.indices)
         loads: dict[frozenset[Index], _Load] = defaultdict(_Load)
         summed = {arg for n in self._nodes if isinstance(n, Apply) and n.op in ("add", "sub") for arg in n.args}
-        summed.update(split_coefficient(task.statement.body)[1] for task in self.nest.tasks if task.statement.reduced)
+        summed.update(body for body, task in zip(self._bodies, self.nest.tasks, strict=True) if task.statement.reduced)
         for node in self._nodes:
             load = loads[node.indices & own]
             if isinstance(node, Read):
@@ -166,7 +175,9 @@ class Planner:
             moving = self._access_cycles(task.write, vector)
             across = 5 * (vector is not None and vector not in task.write.indices)
             strided = 0.5 * self.lanes * (moving > 1)
-            stores.append(across + max(2 * moving, strided) + (0 if task.initial else moving))
+            # Reading back a row that a masked store has just overlapped stalls.
+            ragged = any(i is vector and len(self.short.get(i, ())) % self.lanes for i in task.write.indices)
+            stores.append(across + max(2 * moving, strided) + (0 if task.initial else 2 * moving + 6 * ragged))
         return {indices: load for indices, load in loads.items() if load.arithmetic or load.loads}, stores
 
     def _orders(self, vector: Index | None) -> list[tuple[Index, ...]]:
@@ -273,7 +284,15 @@ class Planner:
         if loops and vector is not None and loops[-1] is not vector and vector not in self.short:
             cycles += runs * self._row_jumps(loops[-1], vector, loops)
         copies = math.prod(unroll.values())
+        # Rows that share no load cost address registers and streams for nothing.
+        idle = sum(i is not vector and i not in self.short and self._shares_nothing(i, loads) for i in unroll)
+        rows = max([count for index, count in unroll.items() if index is not vector], default=1)
+        cycles *= (1 + 0.25 * idle) * (1 + 0.02 * max(rows - 6, 0))
         return cycles * (1 + 0.001 * copies) * (max(1.0, size / MAX_BODY) if copies > 1 else 1.0)
+
+    @staticmethod
+    def _shares_nothing(index: Index, loads: Mapping[frozenset[Index], _Load]) -> bool:
+        return all(index in indices or not indices for indices in loads)
 
     def _row_jumps(self, innermost: Index, vector: Index, loops: Sequence[Index]) -> float:
         """An operand that is used once streams best along its rows."""
@@ -286,9 +305,13 @@ class Planner:
 
     def _steps(self, index: Index, count: int, is_vector: bool) -> float:
         span, trips = count * (self.lanes if is_vector else 1), self.trips[index]
-        if index in self.short or span == 1:
-            return math.ceil(trips / span)
-        return max(trips / span, 1.0) + (0.4 if is_vector else 0.2)
+        if span == 1 or index in self.nest.tasks[0].tiled:  # a tile's length is made to fit
+            return max(trips / span, 1.0)
+        # An edge is slow if its terms need masks, and not if only its stores do.
+        masked = not is_vector and any(index not in written for written in self._written)
+        if index in self.short:
+            return math.ceil(trips / span) + 1.5 * (masked and trips % span != 0)
+        return max(trips / span, 1.0) + (0.4 if is_vector else 1.0 if masked else 0.2)
 
     def _with_panel(self, plan: Plan) -> Plan:
         """A matrix operand with long rows is copied into a dense panel, which many register tiles then use."""
@@ -296,12 +319,18 @@ class Planner:
         reduced = [index for index in plan.order if index not in written]
         if len(self.nest.tasks) > 1 or vector not in written or len(reduced) != 1 or plan.order[-1] is not reduced[0]:
             return plan
-        if self.trips[vector] <= MEDIUM or self.trips[reduced[0]] <= SHORT or self._rigid:
+        if self._rigid or self.trips[reduced[0]] <= SHORT or vector is None:
+            return plan
+        ends = [static_extent(self.nest.tasks[0], index) for index in (vector, reduced[0])]
+        if ends[0] is None or ends[1] is None or self.estimates.extent(ends[0][1]) <= MEDIUM:
             return plan
         for read in self.nest.tasks[0].statement.reads:
             reusing = [index for index in plan.order if index not in read.indices]
             plain = {vector, reduced[0]} <= set(read.args) and read.kind is Kind.REAL
-            if plain and math.prod(self.trips[index] for index in reusing) >= 24:
+            compact = vector in self.nest.tasks[0].tiled and self.is_temporary(
+                read.tensor
+            )  # it lies in a tile's buffer
+            if plain and not compact and math.prod(self.trips[index] for index in reusing) >= 24:
                 outer = [index for index in plan.order[:-1] if index not in reusing]
                 order = (*outer, *reusing, reduced[0])
                 if outer[-1] is vector and plan.unroll.keys() <= {vector, *reusing} and self._is_bounded(order):

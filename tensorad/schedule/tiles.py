@@ -18,12 +18,14 @@ from tensorad.optimize.estimate import DATA_DEPENDENT_TRIPS
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import members
 from tensorad.schedule.fuse import fuse
-from tensorad.schedule.groups import Group, Grouping, static_extent
-from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, tasks_in, walk
+from tensorad.schedule.groups import Group, Grouping
+from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, static_extent, tasks_in, walk
 
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
-STREAMING_TILE = 96  # a tile must be this long to pay for reading a large operand once more
-WORK_PER_COPY = 6  # cycles of work that a chunk must have, for each element of its private copies
+STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
+MAX_STREAMING_TILE = 192
+# The cycles of work that a chunk needs per element of its private copies: the first few chunks gain most.
+WORK_PER_COPY, WORK_PER_EARLY_COPY = 50, 4
 
 
 def arrange(nodes: Sequence[Node], context: Context) -> list[Node]:
@@ -36,14 +38,18 @@ class _Arrangement:
     def __init__(self, uses: Counter[str], context: Context) -> None:
         self.uses, self.context = uses, context
 
-    def sequence(self, nodes: Sequence[Node], loops: Sequence[Steps], parallel: bool) -> list[Node]:
-        grouping = Grouping(nodes, self.uses, loops, parallel, self.context)
+    def sequence(
+        self, nodes: Sequence[Node], loops: Sequence[Steps], parallel: bool, divide: bool = True
+    ) -> list[Node]:
+        """`loops` are the recurrences around. Nodes are put into groups only if asked to `divide`."""
+        grouping = Grouping(nodes, self.uses, loops, parallel, self.context) if divide else None
         parts: list[Node] = []
-        for part in grouping.result():
+        for part in grouping.result() if grouping else nodes:
             if isinstance(part, Group):
+                assert grouping is not None
                 parts += self._tiles(part, grouping)
             elif isinstance(part, Steps):
-                parts.append(replace(part, body=tuple(self.sequence(part.body, (*loops, part), parallel))))
+                parts.append(replace(part, body=tuple(self.sequence(part.body, (*loops, part), parallel, divide))))
             else:
                 parts.append(part)
         arranged: list[Node] = []
@@ -59,7 +65,8 @@ class _Arrangement:
         lower, upper = reduce(minimum, (ends[0] for ends in ranges)), reduce(maximum, (ends[1] for ends in ranges))
         sizing = _Sizing(group, grouping, upper - lower, context)
         pieces = estimates.extent(upper - lower)
-        deeper = grouping.parallel and pieces < MIN_PIECES and sizing.typical_row_bytes > context.machine.tile_bytes
+        too_large = sizing.typical_row_bytes > context.machine.tile_bytes
+        deeper = grouping.parallel and pieces < MIN_PIECES and too_large
         parallel = grouping.parallel and not deeper
 
         typical = sizing.typical_length(parallel)
@@ -79,7 +86,7 @@ class _Arrangement:
             return [replace(t, statement=t.statement.where(*inside), tiled={**t.tiled, index: length}) for t in parts]
 
         inner = map_tasks((grouping.nodes[position] for position in members(group.bits)), in_tile)
-        body = self.sequence(inner, grouping.loops, deeper)
+        body = self.sequence(inner, grouping.loops, deeper, divide=too_large)
         private = tuple(scattered) if parallel else ()
         chunks = context.size("chunks", MIN_PIECES) if parallel else None
         sizing.define(length, chunks, self._granule(body, start), private)
@@ -112,15 +119,15 @@ class _Sizing:
         self.group, self.grouping, self.extent, self.context = group, grouping, maximum(extent, 1), context
         self.row_bytes = maximum(self._bytes(group.halos), 1)
         self.typical_row_bytes = context.estimates.extent(self.row_bytes)
-        read = [name for name in group.accesses if name not in group.halos and not group.writers(name)]
-        streams = less(context.machine.cache_bytes, self._bytes(read))
+        self.work = self._work()
+        everywhere = self._bytes(name for name in group.accesses if name not in group.halos)
+        paying = STREAMING_CYCLES * to_float(everywhere) * to_float(self.extent) / self.work
+        room = maximum(context.machine.cache_bytes - everywhere, 2 * everywhere) // self.row_bytes
+        streaming = minimum(_whole(paying, MAX_STREAMING_TILE), room)
         halo = max((each.after - each.before for each in group.halos.values()), default=0)
-        least = select(streams, max(STREAMING_TILE, 16 * halo), max(1, 16 * halo))
-        alone = len(group.axis) == 1
-        self.cached_length = (
-            self.extent if alone else maximum(Const(context.machine.tile_bytes) // self.row_bytes, least)
-        )
-        self.least = least
+        self.least = maximum(streaming, max(1, 12 * halo))
+        cached = maximum(Const(context.machine.tile_bytes) // self.row_bytes, self.least)
+        self.cached_length = self.extent if len(group.axis) == 1 else cached
 
     def _length_of(self, task: Task, index: Index) -> Expr:
         ends = static_extent(task, index)
@@ -144,9 +151,10 @@ class _Sizing:
         extent = estimates.extent(self.extent)
         share = extent // MIN_PIECES if parallel else extent
         # A length that the cache alone would make very short is rounded up to a register tile.
-        wanted = max(estimates.extent(self.cached_length), 24 if extent > 32 else 1)
+        fits = self.typical_row_bytes <= self.context.machine.tile_bytes
+        wanted = max(estimates.extent(self.cached_length), 8 if fits else 1)
         vectors = any(self.context.plan(task).vector is index for task, index in self._heaviest().items())
-        return max(min(wanted, share), min(extent, self.context.lanes * 2) if vectors else 1, 1)
+        return max(min(wanted, share), min(extent, self.context.lanes * 4) if vectors else 1, 1)
 
     def _heaviest(self) -> dict[Task, Index]:
         task = max(self.group.axis, key=self.grouping.cycles)
@@ -161,16 +169,18 @@ class _Sizing:
             moved = sum(self.grouping.traffic(task, access) for access in task.accesses) * self.context.itemsize
             cycles = self.grouping.cycles(task) + moved / 64
             rates[math.prod(map(to_float, ordered(lengths)), start=Const(1.0))] += cycles / typical
-        return total(float(f"{rate:.2g}") * steps for steps, rate in rates.items())
+        return 1.0 + total(float(f"{rate:.2g}") * steps for steps, rate in rates.items())
 
     def define(self, length: Size, chunks: Size | None, granule: int, private: Sequence[str]) -> None:
         context, machine = self.context, self.context.machine
         count = ceildiv(self.extent, self.cached_length)
         if chunks is not None:
             copied = sum((self._size(name) for name in private), Const(0))
-            least_work = machine.chunk_cycles + WORK_PER_COPY * to_float(copied)
-            affordable = to_int(call("floor", call("min", self._work() / least_work, float(machine.max_chunks))))
-            assert affordable is not None
+            early, late = (
+                _whole(self.work / (machine.chunk_cycles + rate * to_float(copied)), limit)
+                for rate, limit in ((WORK_PER_EARLY_COPY, MIN_PIECES), (WORK_PER_COPY, machine.max_chunks))
+            )
+            affordable = maximum(early, late)
             wanted = context.size("shares", MIN_PIECES)
             longest = maximum(self.extent // self.least, MIN_PIECES)
             context.definitions[wanted] = _even(maximum(minimum(affordable, longest), 1))
@@ -180,6 +190,13 @@ class _Sizing:
 
     def _size(self, name: str) -> Expr:
         return math.prod(self.context.program.tensors[name].shape, start=Const(1))
+
+
+def _whole(value: Expr, limit: int) -> Expr:
+    """Rounded down, and at most the limit."""
+    whole = to_int(call("floor", call("min", value, float(limit))))
+    assert whole is not None
+    return whole
 
 
 def _even(count: Expr) -> Expr:

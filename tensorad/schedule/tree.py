@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from tensorad.ir.expr import Const, Expr, Index, Kind, Read, Size
+from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.program import Reduction, Statement, Tensor
 
 
@@ -58,6 +59,16 @@ def write_conditions(statement: Statement) -> tuple[Expr, ...]:
     """Those that say which elements a statement defines, as opposed to which terms they get."""
     reduced = statement.reduced
     return tuple(condition for condition in statement.conditions if condition.indices.isdisjoint(reduced))
+
+
+def static_extent(task: Task, index: Index) -> tuple[Expr, Expr] | None:
+    """The bounds of an index, whatever the loops around the task are at."""
+    indices = task.statement.indices
+    conditions = [c for c in task.statement.conditions if c.indices.issubset(indices) and not c.has_reads]
+    try:
+        return extent_of(index, indices, conditions)
+    except UnboundedError:
+        return None
 
 
 def identity(tensor: Tensor) -> Expr:

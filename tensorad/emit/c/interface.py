@@ -64,7 +64,7 @@ class Interface:
         for requirement in program.requirements:
             if substitute(requirement.condition, self._values) is FALSE:
                 raise ShapeError(f"with {', '.join(self.fixed)}: {requirement.message}")
-        conditions = conjuncts(*(substitute(fact, self._values) for fact in program.facts))
+        conditions = conjuncts(*(substitute(each.condition, self._values) for each in program.requirements))
         self.requirements = [expression_text(condition) for condition in conditions]
         self.preparation: list[str] = []
         self.checks = [f"{size} >= 0" for size in self.sizes]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tensorad.emit.c.expressions import ATOM, CONJUNCTION, PRODUCT, SCALAR_TYPES, SUM, Expressions, Text, call, infix
 from tensorad.emit.c.names import Names
-from tensorad.ir.build import TRUE
+from tensorad.ir.build import TRUE, all_of, conjuncts
 from tensorad.ir.expr import Const, Expr, Index, Kind, Variable
 from tensorad.ir.program import Reduction
 from tensorad.schedule.code import Block, Code, Declare, For, If, Scratch, Split, Transpose, Update
@@ -139,10 +139,13 @@ def _write(update: Update, spelling: Expressions) -> None:
     if in_memory and spelling.varies(target):
         stride = spelling.stride(target)
         assert stride is not None
-        mask = None if update.mask is TRUE else spelling.lanes(update.mask)
-        value = fold(None if update.assign else spelling.move("load", target, stride, mask=mask))
-        statement = spelling.move("store", target, stride, value, mask=mask).code
-        spelling.lines.append(f"{statement};")
+        rows = all_of(*(part for part in conjuncts(update.mask) if not spelling.varies(part)))
+        lanes = all_of(*(part for part in conjuncts(update.mask) if spelling.varies(part)))
+        mask = None if lanes is TRUE else spelling.lanes(lanes)
+        old = None if update.assign else spelling.move("load", target, stride, mask=mask)
+        value = fold(old) if rows is TRUE or old is None else combined(update.reduction, kind, old, fold(None), True)
+        guard = "" if rows is TRUE else f"if ({spelling.value(rows).code}) "
+        spelling.lines.append(f"{guard}{spelling.move('store', target, stride, value, mask=mask).code};")
         return
     place = spelling.element(target)
     if vectors and not spelling.varies(target):
