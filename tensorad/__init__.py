@@ -15,11 +15,17 @@ from tensorad.version import __version__ as __version__
 
 _EXPORTS = {
     "errors": "AllocationError ArgumentError BoundsError BuildError CompileError DerivativeError OptionError "
-    "ShapeError TensorADError",
+    "ShapeError SplitError TensorADError",
     "api.kernel": "Kernel compile load",
     "api.transforms": "grad hessian hvp jacfwd jacobian jacrev value_and_grad vmap",
     "api.products": "gauss_newton jvp linearize vjp",
     "api.checking": "check_grads",
+    "api.traced": "kernel",
+    "api.operations": "argmax argmin asarray declare diff function logsumexp max mean min pad prod sum tensor where "
+    "abs acos acosh asin asinh atan atan2 atanh cbrt ceil clamp conj cos cosh digamma erf erfc exp expm1 floor hypot "
+    "imag lgamma log log1p log2 logaddexp maximum minimum polygamma real relu rsqrt sigmoid sign sin sinh softplus "
+    "sqrt stop_gradient tan tanh",
+    "interop": "chunked_value_and_grad to_jax to_torch",
     "sparse.coloring": "Coloring color",
     "sparse.derivative": "SparseDerivative sparse_hessian sparse_jacobian",
 }

@@ -11,9 +11,11 @@ import numpy as np
 
 from tensorad import pipeline
 from tensorad.api.staged import Call, Staged, Staging
-from tensorad.api.tree import LEAF, group
+from tensorad.api.tree import LEAF, flatten, group
 from tensorad.errors import ArgumentError
 from tensorad.executable import Executable
+from tensorad.frontend.source import read_source
+from tensorad.frontend.symbolic import Composite, Symbolic
 
 Arguments = tuple[Any, ...]
 Keywords = Mapping[str, Any]
@@ -24,7 +26,7 @@ _REMEMBERED = 64
 _LONGEST_DESCRIBED = 1000
 
 
-class Kernel:
+class Kernel(Composite):
     """A compiled function of arrays. Arguments go by position or by name, and sizes by keyword."""
 
     __name__: str
@@ -91,8 +93,7 @@ class Kernel:
         args, keywords = self.bind(args, keywords)
         self._latest = staging = self.staging(args, keywords)
         call = staging.call(args)
-        # The arrays of a dict are taken in the order of its keys, which a transform may have changed.
-        if key is not None and list(map(id, leaves)) == list(map(id, call.values[len(staging.hidden) :])):
+        if key is not None and flatten(args)[1].compose(LEAF) == staging.staged.arguments:  # so `leaves` are in order
             remember(self._recent, key, staging)
         return call.result()
 
@@ -121,13 +122,11 @@ class Kernel:
         staging = self._described(examples, keywords)
         if staging is None:
             raise ArgumentError(f"{self.__name__} is traced: give example arguments, as in source({target!r}, x)")
-        program, hidden = staging.staged.program, staging.staged.hidden
         dtype = "float64"
         if examples:
             call = staging.call(self.bind(examples, keywords)[0])
             dtype = call.staged.executable.bind(call.values, call.sizes).dtype
-        program = replace(program, inputs=program.inputs[hidden:] + program.inputs[:hidden])
-        return pipeline.source(program, target, dtype)
+        return pipeline.source(staging.standalone(), target, dtype)
 
     def _repr_latex_(self) -> str | None:
         return None if self._described() is None else f"$$\n{self.source('latex').strip()}\n$$"
@@ -181,6 +180,12 @@ class FixedKernel(Kernel):
     def staging(self, args: Arguments, keywords: Keywords) -> Staging:
         return replace(self._staging, sizes={**keywords, **self._staging.sizes}) if keywords else self._staging
 
+    def parts(self) -> tuple[Any, ...]:
+        """What it keeps is its own, unless that belongs to a trace."""
+        return tuple(
+            each for each in (*self._staging.hidden, *self._staging.sizes.values()) if isinstance(each, Symbolic)
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         return FixedKernel, (self.__name__, self.inputs, self._staging)
 
@@ -209,5 +214,4 @@ def compile(text: str, backend: str | None = None) -> Kernel:
 
 def load(path: str | os.PathLike[str], backend: str | None = None) -> Kernel:
     """The kernel in a `.tdsl` file."""
-    with open(path, encoding="utf-8-sig") as file:
-        return TextKernel(file.read(), os.fspath(path), backend)
+    return TextKernel(read_source(path), os.fspath(path), backend)

@@ -37,7 +37,7 @@ class Transform:
     def staging(self, base: Kernel, args: Arguments, keywords: Keywords) -> Staging:
         inner = base.staging(self.examples(args) if base.is_traced else args, keywords)
         staged = inner.staged.memo(self, self.derive)
-        return Staging(staged, inner.hidden, inner.sizes, inner.is_current, inner.specialised, inner.dtype)
+        return Staging(staged, inner.hidden, inner.sizes, inner.is_current, inner.pins, inner.dtype)
 
 
 def as_floating(argument: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from tensorad.api.kernel import Arguments, FixedKernel, Kernel, Keywords, descri
 from tensorad.api.layouts import Derivative, as_floating, split_aux
 from tensorad.api.staged import Call, Staged, Staging
 from tensorad.api.transforms import Argnums, Function, as_kernel, positions
-from tensorad.api.tree import LEAF, NONE, Tree, flatten, group, map_leaves
+from tensorad.api.tree import LEAF, Tree, flatten, group, map_leaves
 from tensorad.binding import Binding
 from tensorad.errors import ArgumentError
+from tensorad.executable import Executable
 from tensorad.frontend.symbolic import Symbolic
 from tensorad.ir.program import Program
 
@@ -41,7 +42,7 @@ def jvp(
     moving = tuple([direction is not None for direction in directions])
     staged = call.staged.memo(("jvp", moving, has_aux), lambda primal: _pushforward(primal, moving, has_aux))
     values = (*call.values, *[direction for direction in directions if direction is not None])
-    out, tangent_out = Call(staged, values, call.sizes, call.specialised, call.dtype).result()
+    out, tangent_out = Call(staged, values, call.sizes, call.pins, call.dtype).result()
     if has_aux:
         value, aux = _take_aux(out)
         return value, tangent_out, aux
@@ -117,6 +118,12 @@ def _linearized(
     return out, linear
 
 
+class _Halves(NamedTuple):
+    forward: Executable
+    linear: Staged
+    kept: list[int]  # where the linear half's inputs are among the forward half's inputs and outputs
+
+
 class _Linearization:
     """A program in two halves: one that runs at the point and keeps what the other needs, and a linear one."""
 
@@ -133,56 +140,58 @@ class _Linearization:
         else:
             self.arguments, self.results = variables if choice is None else group(variables), values
             self.parameters = [f"tangent{n}" for n in range(len(self.arguments.children))]
-        self._bindings: dict[Hashable, Binding] = {}
+        self._halves: dict[Hashable, _Halves] = {}
+        self._plans: dict[Hashable, tuple[_Halves, Binding]] = {}
 
     def traced(self, call: Call) -> tuple[Any, Staging]:
         """Inside a trace nothing is split, since the optimiser decides what to keep."""
         values = tuple(value if isinstance(value, Symbolic) else _copy(value) for value in call.values)
-        return call.result(), Staging(self._whole, values, call.sizes, specialised=call.specialised)
+        return call.result(), Staging(self._whole, values, call.sizes, pins=call.pins)
 
     @functools.cached_property
     def _whole(self) -> Staged:
         whole = self.staged.derive(self.mode, self.arguments, self.results, value=False, **self.options)
         return Staged(whole.recipe, whole.backend, self.arguments, self.results, len(self.staged.program.inputs))
 
-    @functools.cached_property
-    def _halves(self) -> tuple[Staged, Staged, list[int]]:
-        """The forward half, the linear half, and where the latter's inputs are among the former's values."""
-        staged, label = self.staged, (self.mode, self.options)
+    def _split(self, typical: dict[str, int]) -> _Halves:
+        staged, label = self.staged, (self.mode, self.options, typical)
 
         @functools.cache
         def split(program: Program) -> Split:
-            from tensorad import autodiff
+            from tensorad.autodiff import split_jvp, split_vjp
 
-            return (autodiff.split_vjp if self.mode == "vjp" else autodiff.split_jvp)(program, **self.options)
+            return (split_vjp if self.mode == "vjp" else split_jvp)(program, typical=typical, **self.options)
 
         forward = staged.recipe.derive(lambda program: split(program).forward, ("forward half", label))
         linear = staged.recipe.derive(lambda program: split(program).linear, ("linear half", label))
         kept = linear.program.inputs[: len(linear.program.inputs) - self.arguments.size]
         names = forward.program.inputs + forward.program.outputs
-        return (
-            Staged(forward, staged.backend, NONE, NONE),
+        return _Halves(
+            Executable(forward, staged.backend),
             Staged(linear, staged.backend, self.arguments, self.results, len(kept)),
             [names.index(name) for name in kept],
         )
 
-    def run(self, call: Call) -> tuple[Any, Staging]:
-        forward, linear, kept = self._halves
-        outputs = forward.executable.run(call.values, call.sizes, call.dtype)
-        values, visible = (*call.values, *outputs), len(call.values) + self.staged.results.size
-        hidden = tuple([_copy(values[at]) if at < visible else values[at] for at in kept])
-        bound = self._binding(forward, call)
-        return self.staged.results.build(outputs), Staging(linear, hidden, bound.sizes, dtype=bound.dtype)
-
-    def _binding(self, forward: Staged, call: Call) -> Binding:
+    def _plan(self, call: Call) -> tuple[_Halves, Binding]:
+        """What is worth keeping depends on the sizes, of which only the nearest power of 4 counts."""
         description = describe(call.values, [])
         key = (description, call.dtype, *call.sizes.items())
-        bound = self._bindings.get(key)
-        if bound is None:
-            bound = forward.executable.bind(call.values, call.sizes, call.dtype)
+        plan = self._plans.get(key)
+        if plan is None:
+            bound = self.staged.executable.bind(call.values, call.sizes, call.dtype)
+            typical = {name: 4 ** (size.bit_length() // 2) for name, size in bound.sizes.items()}
+            scale = tuple(typical.values())
+            plan = remember(self._halves, scale, self._halves.get(scale) or self._split(typical)), bound
             if description is not None:
-                remember(self._bindings, key, bound)
-        return bound
+                remember(self._plans, key, plan)
+        return plan
+
+    def run(self, call: Call) -> tuple[Any, Staging]:
+        (forward, linear, kept), bound = self._plan(call)
+        outputs = forward.run(call.values, call.sizes, call.dtype)
+        values, visible = (*call.values, *outputs), len(call.values) + self.staged.results.size
+        hidden = tuple([_copy(values[at]) if at < visible else values[at] for at in kept])
+        return self.staged.results.build(outputs), Staging(linear, hidden, bound.sizes, dtype=bound.dtype)
 
 
 def _copy(value: Any) -> Any:

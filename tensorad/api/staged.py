@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from tensorad.api.tree import Tree
 from tensorad.executable import Executable
 from tensorad.frontend.symbolic import Symbolic
-from tensorad.ir.expr import Kind
-from tensorad.ir.program import Program
+from tensorad.ir.expr import Const, Expr, Kind, substitute
+from tensorad.ir.program import Program, Requirement
 from tensorad.pipeline import Recipe
 
 _T = TypeVar("_T")
@@ -67,6 +67,10 @@ def _restore(program: Program, backend: str | None, arguments: Tree, results: Tr
     return Staged(Recipe.of(program), backend, arguments, results, hidden)
 
 
+def _constant(kind: Kind, number: Any) -> Expr:
+    return Const((bool, int, float, complex)[kind](number))
+
+
 def _always() -> bool:
     return True
 
@@ -75,20 +79,36 @@ def _always() -> bool:
 class Staging:
     """A `Staged`, with the values and sizes that the kernel supplies itself.
 
-    It serves other arguments of the same shapes while `is_current()`. It is `specialised` if it holds for these
-    extents only, in ways that the program's requirements do not state. `dtype` overrides the precision.
+    It serves other arguments of the same shapes while `is_current()`. `pins` are conditions on the sizes under
+    which it was traced, and that the program does not state. `dtype` overrides the precision.
     """
 
     staged: Staged
     hidden: tuple[Any, ...] = ()
     sizes: Mapping[str, Any] = field(default_factory=dict)
     is_current: Callable[[], bool] = _always
-    specialised: bool = False
+    pins: tuple[Expr, ...] = ()
     dtype: str | None = None
 
     def call(self, args: Sequence[Any]) -> Call:
         values = (*self.hidden, *self.staged.arguments.leaves(args, "the arguments"))
-        return Call(self.staged, values, self.sizes, self.specialised, self.dtype)
+        return Call(self.staged, values, self.sizes, self.pins, self.dtype)
+
+    def standalone(self) -> Program:
+        """The program to print. It states the pins, has hidden numbers written in, and takes hidden arrays last."""
+        program, count = self.staged.program, self.staged.hidden
+        hidden = dict(zip(program.inputs, self.hidden, strict=False))
+        numbers = {name: value for name, value in hidden.items() if type(value) in (int, float, complex)}
+        if numbers:
+            constants = {
+                program.tensors[name].read(()): _constant(program.tensors[name].kind, value)
+                for name, value in numbers.items()
+            }
+            program = program.map_exprs(lambda expr: substitute(expr, constants))
+        pins = (Requirement(pin, "the Python function was traced for this size") for pin in self.pins)
+        inputs = (*program.inputs[count:], *(name for name in hidden if name not in numbers))
+        tensors = {name: tensor for name, tensor in program.tensors.items() if name not in numbers}
+        return replace(program, inputs=inputs, tensors=tensors, requirements=(*program.requirements, *pins))
 
 
 class Call(NamedTuple):
@@ -97,7 +117,7 @@ class Call(NamedTuple):
     staged: Staged
     values: tuple[Any, ...]
     sizes: Mapping[str, Any]
-    specialised: bool = False
+    pins: tuple[Expr, ...] = ()
     dtype: str | None = None
 
     @property
@@ -113,7 +133,7 @@ class Call(NamedTuple):
         if self.is_traced:
             from tensorad.frontend.tracer.inlining import inline
 
-            return inline(self.staged.program, self.values, self.sizes, self.specialised)
+            return inline(self.staged.program, self.values, self.sizes, bool(self.pins))
         return executable.run(self.values, self.sizes, self.dtype)
 
     def result(self) -> Any:

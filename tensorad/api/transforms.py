@@ -41,6 +41,12 @@ class DerivedKernel(Kernel):
     def staging(self, args: Arguments, keywords: Keywords) -> Staging:
         return self.transform.staging(self.base, args, keywords)
 
+    def parts(self) -> tuple[Any, ...]:
+        return (self.base,)
+
+    def with_parts(self, parts: Sequence[Any]) -> Kernel:
+        return DerivedKernel(parts[0], self.transform)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return DerivedKernel, (self.base, self.transform)
 

@@ -114,6 +114,16 @@ class Tree:
     def compose(self, inner: Tree) -> Tree:
         return self.graft(itertools.repeat(inner))
 
+    def statics(self) -> Iterator[Any]:
+        if isinstance(self.node, Static):
+            yield self.node.value
+        for child in self.children:
+            yield from child.statics()
+
+    def with_statics(self, values: Iterator[Any]) -> Tree:
+        node = Static(next(values)) if isinstance(self.node, Static) else self.node
+        return Tree(node, tuple([child.with_statics(values) for child in self.children]), self.keys)
+
     def names(self, stem: str) -> Iterator[str]:
         """A name for each array, from the path to it."""
         if self.node is None:

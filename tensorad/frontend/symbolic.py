@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,17 @@ def example_of(value: Any) -> Example:
         return value
     if isinstance(value, Symbolic):
         return value.example()
-    array = np.asarray(value)
+    array = value if isinstance(value, np.ndarray) else np.asarray(value)
     if array.dtype.kind not in "biufc":
         raise ArgumentError(f"expected numbers, but got {type(value).__name__} of dtype {array.dtype}")
     return Example(array.shape, array.dtype, value if type(value) in (int, bool) else None)
+
+
+class Composite:
+    """One of tensorad's own callables. `parts` is all that its behaviour depends on and that a user could change."""
+
+    def parts(self) -> tuple[Any, ...]:
+        return ()
+
+    def with_parts(self, parts: Sequence[Any]) -> Composite:
+        return self
