@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorad import sizes
 from tensorad.api.checking import check_grads
-from tensorad.api.kernel import TextKernel
+from tensorad.api.kernel import FixedKernel, TextKernel
 from tensorad.cli import options as shared
 from tensorad.cli.arrays import given_arrays
 from tensorad.cli.console import print_table, progress, shape_text
@@ -55,7 +55,8 @@ def run(options: argparse.Namespace) -> None:
                 advice = "give inputs at which they are, as NAME=FILE.npy"
                 raise DerivativeError(f"the derivatives cannot be checked, since the results are not finite: {advice}")
             kernel = TextKernel(text, options.kernel, options.backend)
-            check_grads(kernel, arguments, options.order, sizes=values)
+            sized = FixedKernel(program.name, program.inputs, kernel.staging((), values))
+            check_grads(sized, arguments, options.order)
             verdict = f"ok: forward and reverse mode agree with finite differences, to order {options.order}"
     print(verdict)
 

@@ -34,8 +34,9 @@ def sample_sizes(program: Program, given: Mapping[str, Any], chosen: Mapping[str
     needed = all_of(*program.facts, *(equal(extent, value) for extent, value in axes))
     extents = dict.fromkeys(extent for tensor in program.tensors.values() for extent in tensor.shape)
     wishes = [all_of(*(at_most(least, e) for e in extents if not isinstance(e, Const))) for least in (2, 1, 0)]
-    for position, size in enumerate(size for size in program.sizes if size.name not in values):
-        values[size.name] = _sample_size(size.name, position, needed, wishes, values)
+    for position, size in enumerate(program.sizes):
+        if size.name not in values:
+            values[size.name] = _sample_size(size.name, position, needed, wishes, values)
     all_shapes = (shapes.get(n, sizes.evaluate(program.tensors[n].shape, values)) for n in program.inputs)
     sizes.solve(program, [tuple(max(extent, 0) for extent in shape) for shape in all_shapes], values)
     return {size.name: values[size.name] for size in program.sizes}

@@ -110,7 +110,9 @@ class Translator:
         coefficients, constant = linear_form(expr)
         added: list[tree.Node] = []
         subtracted: list[tree.Node] = []
-        for term, coefficient in sorted(coefficients.items(), key=lambda pair: (not pair[0].indices, -abs(pair[1]))):
+        for term, coefficient in sorted(
+            coefficients.items(), key=lambda pair: (not pair[0].indices, abs(pair[1]) == 1)
+        ):
             node = self.node(term, scope)
             node = node if abs(coefficient) == 1 else tree.product(tree.Number(abs(coefficient)), ("*", node))
             added += [node] if coefficient > 0 else []

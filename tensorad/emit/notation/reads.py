@@ -20,7 +20,7 @@ class Checks:
     """A program's checks on sizes and on data. Compiling the printed text derives most of them again from its reads."""
 
     def __init__(self, program: Program) -> None:
-        self._facts = program.facts
+        self._facts = dict.fromkeys(conjuncts(*(requirement.condition for requirement in program.requirements)))
         self._derived: dict[Expr, None] = {}
         self._by_tensors: dict[frozenset[str], list[Statement]] = defaultdict(list)
         for tensor, statement in program.statements():
@@ -45,7 +45,7 @@ class Checks:
 
     def unstated_facts(self) -> list[Expr]:
         """The conditions on the sizes that none of the noted reads implies."""
-        return [fact for fact in self._facts if not implies(self._derived, fact)]
+        return [fact for fact in self._facts if not any(implies([each], fact) for each in self._derived)]
 
     def _is_checked(self, subscript: Expr, side: Expr, known: Sequence[Expr]) -> bool:
         outside = (*known, negate(side))
