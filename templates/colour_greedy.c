@@ -20,8 +20,9 @@ static int64_t ta_colour_bound(int64_t columns, const int64_t *row_start, const 
  *
  * Scanning a row once for each of its columns is quadratic. So a row with more entries than a set of colours has words
  * keeps such a set, after the number of its leading words that are full. */
-int ta_colour_columns(int64_t rows, int64_t columns, const int64_t *row_start, const int64_t *column_of,
-                      const int64_t *column_start, const int64_t *row_of, const int64_t *order, int64_t *colour) {
+TA_LINKAGE int ta_colour_columns(int64_t rows, int64_t columns, const int64_t *row_start, const int64_t *column_of,
+                                 const int64_t *column_start, const int64_t *row_of, const int64_t *order,
+                                 int64_t *colour) {
     int64_t words = ta_colour_bound(columns, row_start, column_start, row_of) / 64 + 1;
     uint64_t *sets = calloc((size_t)(row_start[rows] + 2 * words), sizeof *sets);
     if (!sets) return 1;

@@ -5,8 +5,8 @@
 /* For each root in turn, finds the nodes in [first, end) that it reaches, in no order. Lists them in `found` unless that
  * is NULL, and puts their running count into count[1..]. Stops early, leaving the later counts alone, once `count`
  * passes budget[0] or the number of steps passes budget[1]; then budget[1] is that number. Returns 1 without memory. */
-int ta_reach(int64_t nodes, const int64_t *start, const int64_t *next, int64_t roots, const int64_t *root,
-             int64_t first, int64_t end, int64_t *budget, int64_t *count, int64_t *found) {
+TA_LINKAGE int ta_reach(int64_t nodes, const int64_t *start, const int64_t *next, int64_t roots, const int64_t *root,
+                        int64_t first, int64_t end, int64_t *budget, int64_t *count, int64_t *found) {
     int64_t *seen = calloc(2 * (size_t)nodes + 1, sizeof *seen), total = 0, steps = 0;
     if (!seen) return 1;
     int64_t *stack = seen + nodes;

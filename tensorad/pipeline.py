@@ -93,12 +93,17 @@ def numpy_function(program: Program) -> NumPyFunction:
 
 
 def c_library(
-    programs: Sequence[Program], name: str, dtype: str = "float64", fixed: Mapping[str, int] | None = None
+    programs: Sequence[Program],
+    name: str,
+    dtype: str = "float64",
+    fixed: Mapping[str, int] | None = None,
+    extra: tuple[str, str] = ("", ""),
 ) -> tuple[str, str]:
     """A C file and its header, with one function for each program, and the `fixed` sizes compiled in."""
     from tensorad.emit.c import emit_library
 
-    return _stage("emit C", emit_library, [_lower(each) for each in programs], name, dtype, fixed or {}, _machine())
+    lowered = [_lower(each) for each in programs]
+    return _stage("emit C", emit_library, lowered, name, dtype, fixed or {}, _machine(), extra)
 
 
 def hosted_c(program: Program, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int]) -> str:

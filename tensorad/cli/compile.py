@@ -25,6 +25,7 @@ from tensorad.cli.derive import DERIVATIONS
 from tensorad.errors import OptionError
 
 _SUFFIXES = {"c": (".c", ".h"), "numpy": (".py",)}
+_SPARSE = ("sparse-jacobian", "sparse-hessian")
 _IMPORTED = ("numpy", "scipy")  # by the emitted module, which must not hide them
 
 
@@ -38,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=shared.comma_separated,
         action="extend",
         metavar="LIST",
-        help=f"the derivatives, from {', '.join(DERIVATIONS)}; or none (default: vjp)",
+        help=f"the derivatives, from {', '.join([*DERIVATIONS, *_SPARSE])}; or none (default: vjp)",
     )
     parser.add_argument("--dtype", choices=("float64", "float32"), help="the precision of C (default: float64)")
     shared.add_sizes(parser, "a size to compile into C, which then is not a parameter")
@@ -49,7 +50,9 @@ def run(options: argparse.Namespace) -> None:
     from tensorad import pipeline
 
     for derivation in options.derive or ():
-        shared.require_known(derivation, [*DERIVATIONS, "none"], "derivative")
+        shared.require_known(derivation, [*DERIVATIONS, *_SPARSE, "none"], "derivative")
+        if options.target == "numpy" and derivation in _SPARSE:
+            raise OptionError(f"{derivation} is for C: from Python, call tensorad.{derivation.replace('-', '_')}")
     if options.target == "numpy" and (options.dtype or options.size):
         raise OptionError("--dtype and --size are for C: NumPy functions take both from their arguments")
     name = _name(options)
@@ -63,17 +66,27 @@ def run(options: argparse.Namespace) -> None:
     wanted = options.derive or (["vjp"] if options.wrt or shared.is_differentiable(program) else [])
     programs = [program]
     with progress(f"compiling {name}"):
-        for derivation in dict.fromkeys(each for each in wanted if each != "none"):
+        for derivation in dict.fromkeys(each for each in wanted if each in DERIVATIONS):
             results = DERIVATIONS[derivation](program, shared.chosen_wrt(program, options))
             programs += (replace(result, name=f"{name}_{suffix}") for suffix, result in results.items())
+        names = [each.name for each in programs]
         if options.target == "c":
-            texts = list(pipeline.c_library(programs, name, options.dtype or "float64", fixed))
+            dtype, extra = options.dtype or "float64", ("", "")
+            if sparse := [each for each in _SPARSE if each in wanted]:
+                from tensorad.sparse.export import Matrix, sparse_code
+
+                wrt = shared.chosen_wrt(program, options)
+                matrices = [Matrix(program, wrt, each == "sparse-hessian", dtype, fixed) for each in sparse]
+                programs += (part for matrix in matrices for part in matrix.programs.values())
+                names += (matrix.name for matrix in matrices)
+                extra = sparse_code(name, matrices)
+            texts = list(pipeline.c_library(programs, name, dtype, fixed, extra))
         else:
             texts = [pipeline.numpy_module(programs)]
     for path in paths:
         files.require_generated(path)  # again, since compiling takes a while
     files.write_all({path: text.encode() for path, text in zip(paths, texts, strict=True)})
-    print(f"wrote {' and '.join(map(str, paths))}: {', '.join(each.name for each in programs)}")
+    print(f"wrote {' and '.join(map(str, paths))}: {', '.join(names)}")
 
 
 def _name(options: argparse.Namespace) -> str:

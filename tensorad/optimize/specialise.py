@@ -15,7 +15,7 @@ def specialise(program: Program, fixed: Mapping[str, int]) -> Program:
     program = _replaced(program, {Size(name): Const(value) for name, value in fixed.items()})
     while equation := next(_solved_sizes(program), None):
         program = _replaced(program, equation)
-    return program.map_exprs(_opened).map_statements(_without_single_steps)
+    return program.map_exprs(opened).map_statements(_without_single_steps)
 
 
 def _replaced(program: Program, values: Mapping[Size, Expr]) -> Program:
@@ -34,13 +34,13 @@ def _solved_sizes(program: Program) -> Iterator[dict[Size, Expr]]:
                     yield {size: value}
 
 
-def _opened(expr: Expr) -> Expr:
+def opened(expr: Expr) -> Expr:
     def is_wrapper(node: Expr) -> bool:
         return isinstance(node, Call) or (isinstance(node, Apply) and node.op == "stop_gradient")
 
     def contents(node: Expr) -> Expr | None:
         if isinstance(node, Call):
-            return _opened(node.function.bind(node.function.body, node.args))
+            return opened(node.function.bind(node.function.body, node.args))
         return node.args[0] if is_wrapper(node) else None
 
     return rewrite(expr, contents) if any(map(is_wrapper, postorder(expr))) else expr

@@ -80,6 +80,14 @@ def load(generate: Callable[[], str], depends_on: object = None) -> Library:
         return _loaded[digest]
 
 
+@contextmanager
+def preparing(source: str) -> Iterator[None]:
+    """Compile hosted C while the block runs, so that `load` then finds it in the cache."""
+    with toolchain.building(source + toolchain.template("entry.c")) as finish:
+        yield
+        finish()
+
+
 def _build(source: str) -> bytes:
     return toolchain.build(source + toolchain.template("entry.c"))
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from tensorad.errors import AllocationError
-from tensorad.runtime import host
+from tensorad.runtime import host, toolchain
 
 Array: TypeAlias = NDArray[Any]
 Integers: TypeAlias = NDArray[np.int64]
@@ -68,6 +68,11 @@ def keep_rows(pattern: Pattern, kept: Array) -> Pattern:
 
 def longest_row(pattern: Pattern) -> int:
     return int(np.diff(pattern.indptr).max(initial=0))
+
+
+def load_c(declarations: str, *templates: str) -> tuple[Any, Any]:
+    """TA_LINKAGE marks the functions that are static where the same text goes into a user's C file."""
+    return toolchain.load("\n".join(["#define TA_LINKAGE", *map(toolchain.template, templates)]), declarations)
 
 
 def call_c(library: tuple[Any, Any], name: str, *args: int | Array | None) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,10 +134,18 @@ def _matrix(pattern: Pattern, data: Array, indices: Array, indptr: Array) -> Any
     return matrix
 
 
+def preparing(dtype: str) -> AbstractContextManager[None]:
+    """Compiles what `with_c` needs while the block runs."""
+    return native.preparing(_source(dtype))
+
+
+def _source(dtype: str) -> str:
+    return f"typedef {'float' if dtype == 'float32' else 'double'} real;\n{toolchain.template('assemble.c')}"
+
+
 @functools.cache
 def _library(dtype: str) -> native.Library:
-    real = "float" if dtype == "float32" else "double"
-    return native.load(lambda: f"typedef {real} real;\n{toolchain.template('assemble.c')}")
+    return native.load(lambda: _source(dtype))
 
 
 class Product(NamedTuple):

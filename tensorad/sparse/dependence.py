@@ -17,9 +17,10 @@ from tensorad.ir.build import FALSE, TRUE, all_of, any_of, conjuncts, equal, in_
 from tensorad.ir.delta import solve_equalities
 from tensorad.ir.domain import exists, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, reads
-from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
+from tensorad.ir.loops import Loop, UnboundedError, bounded_order, loop_nest
 from tensorad.ir.order import tensor_components
 from tensorad.ir.program import Program, Statement, fresh_indices
+from tensorad.optimize.specialise import opened
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,24 @@ class Dependences:
             for link in linear.links
         )
         self.links = [link for link in links if link is not None]
+        ends = (name for link in self.links for name in (link.target, link.source))
+        self.linked = tuple(dict.fromkeys([*function.outputs, *wrt, *ends]))
+        """The order in which elements are numbered: the rows, then the columns, then those of the other tensors."""
+        exprs = (expr for link in self.links for expr in (*link.statement.subscripts, *link.statement.conditions))
+        self.consulted = tuple(dict.fromkeys(read.tensor for read in reads(*exprs)))
+        """The known tensors that the links read."""
+
+    def known_program(self) -> Program:
+        """Gives those of the consulted tensors that are not inputs, and checks the subscripts that are known."""
+        program = self.program
+        tensors = {name: each for name, each in program.tensors.items() if name in self.known or name in program.inputs}
+        return replace(program, outputs=tuple(n for n in self.consulted if n not in program.inputs), tensors=tensors)
 
     def _link(self, target: str, statement: Statement, read: Read) -> Link | None:
         ends = self.program.tensors[target], self.program.tensors[read.tensor]
         inside = ends[0].contains(statement.subscripts), ends[1].contains(read.args)
-        whole = replace(statement, subscripts=(*statement.subscripts, *read.args))
-        whole = whole.where(self._support(statement.body), *inside)
+        whole = replace(statement, subscripts=(*statement.subscripts, *read.args)).map(opened)
+        whole = whole.where(self._support(whole.body), *inside)
         lost: set[Index] = set()
 
         def is_known(expr: Expr) -> bool:
@@ -158,3 +171,12 @@ def footprint(statement: Statement) -> Statement:
     except UnboundedError:
         return statement
     return replace(statement, indices=order, conditions=conditions)
+
+
+def nest(statement: Statement) -> tuple[Sequence[Loop], list[list[Expr]]]:
+    """The loops, and the other conditions by the number of loops that each must stand inside."""
+    loops, rest = loop_nest(statement.indices, statement.conditions)
+    tests: list[list[Expr]] = [[] for _ in range(len(loops) + 1)]
+    for condition in rest:
+        tests[max((statement.indices.index(index) + 1 for index in condition.indices), default=0)].append(condition)
+    return loops, tests

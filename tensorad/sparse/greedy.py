@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from tensorad.runtime import toolchain
-from tensorad.sparse.arrays import Integers, Pattern, call_c, keep_rows
+from tensorad.sparse.arrays import Integers, Pattern, call_c, keep_rows, load_c
 
 ORDERS = ("natural", "largest_first", "smallest_last", "incidence_degree")
 _LONG_ROW = 256
@@ -28,7 +28,7 @@ int peel_forest(int64_t, int64_t, void *, void *, void *, void *);
 
 @functools.cache
 def _library() -> Any:
-    return toolchain.load(toolchain.template("colour_greedy.c") + toolchain.template("colour_graph.c"), _DECLARATIONS)
+    return load_c(_DECLARATIONS, "colour_greedy.c", "colour_graph.c")
 
 
 def column_colors(pattern: Pattern, order: str) -> Integers:

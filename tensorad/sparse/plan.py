@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from tensorad.ir.expr import Call, Kind, postorder
 from tensorad.ir.program import Program
 from tensorad.recipe import Recipe
 from tensorad.sparse.arrays import Array
-from tensorad.sparse.assembly import Route
+from tensorad.sparse.assembly import Assembly, Fill, Route, preparing
 from tensorad.sparse.compressed import cheapest_coloring, compressed_route
 from tensorad.sparse.dependence import Dependences
 from tensorad.sparse.direct import direct_route
@@ -60,18 +61,23 @@ class Plan:
     def __init__(self, structure: Structure, function: Recipe, backend: str | None, method: str) -> None:
         self.method, route = _choose(structure, function, method)
         self._products = [(Executable(recipe, backend), arguments) for recipe, arguments in route.products]
-        executables = [executable for executable, _ in self._products]
         self._sizes, self._dtype = structure.scene.sizes, structure.scene.dtype
-        if executables[0].backend == "c":
-            self._fill = route.assembly.with_c(sum(len(each.program.outputs) for each in executables))
-        else:
-            self._fill = route.assembly.with_numpy()
+        self._fill: Fill | Assembly = route.assembly
 
     def matrix(self, inputs: Sequence[Array]) -> Any:
+        if not isinstance(fill := self._fill, Assembly):
+            return fill(self._tables(inputs))
+        is_compiled = self._products[0][0].backend == "c"
+        with preparing(self._dtype) if is_compiled else nullcontext():
+            tables = self._tables(inputs)
+        self._fill = fill = fill.with_c(len(tables)) if is_compiled else fill.with_numpy()
+        return fill(tables)
+
+    def _tables(self, inputs: Sequence[Array]) -> list[Array]:
         tables: list[Array] = []
         for executable, arguments in self._products:
             tables += executable.run((*inputs, *arguments), self._sizes, self._dtype)
-        return self._fill(tables)
+        return tables
 
 
 def _choose(structure: Structure, function: Recipe, method: str) -> tuple[str, Route]:

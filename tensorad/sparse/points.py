@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorad.ir.expr import Affine, Apply, Call, Const, Expr, Read, Size, postorder
-from tensorad.ir.loops import Loop, loop_nest
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Read, Size, postorder
+from tensorad.ir.loops import Loop
 from tensorad.ir.program import Statement
 from tensorad.sizes import real_function
 from tensorad.sparse.arrays import Array, Integers, offsets
+from tensorad.sparse.dependence import nest
 
 _BATCH = 1 << 16
 _SAMPLE = 1 << 12
@@ -72,10 +73,10 @@ class Scene:
         with np.errstate(all="ignore"):
             for node in postorder(*exprs):
                 if node not in done:
-                    done[node] = self._apply(node, [done[arg] for arg in node.args], points)
+                    done[node] = self._apply(node, [done[arg] for arg in node.args])
         return [done[expr] for expr in exprs]
 
-    def _apply(self, node: Expr, args: list[Any], points: Points) -> Any:
+    def _apply(self, node: Expr, args: list[Any]) -> Any:
         match node:
             case Const(value):
                 return value
@@ -86,8 +87,6 @@ class Scene:
                 return sum(terms, node.constant)
             case Read(name):
                 return _elements(self.arrays[name], args)
-            case Call(function, operands):
-                return self.evaluate([function.bind(function.body, operands)], points)[0]
             case Apply("float"):
                 return np.asarray(args[0], self.dtype)
         assert isinstance(node, Apply)
@@ -103,7 +102,7 @@ class Scene:
 
     def points(self, statement: Statement) -> Iterator[Points]:
         """Every point of the domain, in the order of its loops."""
-        loops, tests = _nest(statement)
+        loops, tests = nest(statement)
 
         def below(depth: int, points: Points) -> Iterator[Points]:
             points = self._filter(tests[depth], points)
@@ -123,7 +122,7 @@ class Scene:
 
     def count(self, statement: Statement) -> Count:
         """Follows a sample of the points inward, so it is as quick for 10^15 of them as for a thousand."""
-        loops, tests = _nest(statement)
+        loops, tests = nest(statement)
         rng = np.random.default_rng(0)
         points, weight, visited = self._filter(tests[0], Points(1, {})), 1.0, 1.0
         for loop, conditions in zip(loops, tests[1:], strict=True):
@@ -148,15 +147,6 @@ class Scene:
         for values in self.evaluate(conditions, points):
             holds &= values
         return points if holds.all() else points.take(np.flatnonzero(holds))
-
-
-def _nest(statement: Statement) -> tuple[Sequence[Loop], list[list[Expr]]]:
-    """The loops, and the other conditions by the number of loops that each must stand inside."""
-    loops, rest = loop_nest(statement.indices, statement.conditions)
-    tests: list[list[Expr]] = [[] for _ in range(len(loops) + 1)]
-    for condition in rest:
-        tests[max((statement.indices.index(index) + 1 for index in condition.indices), default=0)].append(condition)
-    return loops, tests
 
 
 def _extend(points: Points, loop: Loop, parents: Integers, steps: Integers, lower: Array, starts: Array) -> Points:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorad.runtime import toolchain
-from tensorad.sparse.arrays import Integers, Pattern, call_c, entry_limit, from_parts, require_room
+from tensorad.sparse.arrays import Integers, Pattern, call_c, entry_limit, from_parts, load_c, require_room
 
 _SAMPLE = 32
 _OUTLIERS = 2  # a few dense rows in the sample do not make the matrix dense
@@ -78,4 +78,4 @@ class _Search:
 
 @functools.cache
 def _library() -> Any:
-    return toolchain.load(toolchain.template("reach.c"), _DECLARATION)
+    return load_c(_DECLARATION, "reach.c")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,6 @@ import scipy.sparse
 
 from tensorad.binding import Binding
 from tensorad.executable import Executable
-from tensorad.ir.expr import reads
 from tensorad.sparse.arrays import Array, Integers, Pattern, from_pairs, joined, require_room
 from tensorad.sparse.dependence import Dependences, Link, footprint
 from tensorad.sparse.points import Count, Points, Scene
@@ -26,21 +24,10 @@ class Analysis:
     def __init__(self, dependences: Dependences, symmetric: bool) -> None:
         self.dependences, self.symmetric = dependences, symmetric
         self.terms = direct_terms(dependences)
-        program = dependences.program
-        exprs = (
-            expr for link in dependences.links for expr in (*link.statement.subscripts, *link.statement.conditions)
-        )
-        needed = list(dict.fromkeys(read.tensor for read in reads(*exprs)))
-        sources = program.ancestors(needed)
-        self.watched = [position for position, name in enumerate(program.inputs) if name in sources]
+        sources = dependences.program.ancestors(dependences.consulted)
+        self.watched = [position for position, name in enumerate(dependences.program.inputs) if name in sources]
         """The positions of the inputs whose contents the pattern depends on."""
-        known = {
-            name: tensor
-            for name, tensor in program.tensors.items()
-            if name in dependences.known or name in program.inputs
-        }
-        outputs = tuple(name for name in needed if name not in program.inputs)
-        self._known = Executable(replace(program, outputs=outputs, tensors=known), "numpy")
+        self._known = Executable(dependences.known_program().pruned(), "numpy")
 
     def scene(self, inputs: Sequence[Array], binding: Binding) -> Scene:
         """Computes the known tensors, which also checks the subscripts among them."""
@@ -54,15 +41,13 @@ class Analysis:
 
 
 class Structure:
-    """Elements are numbered through the outputs, which are the rows, then the variables, then the other tensors."""
+    """The analysis at one scene."""
 
     def __init__(self, analysis: Analysis, scene: Scene) -> None:
         self.analysis, self.scene = analysis, scene
         dependences = analysis.dependences
         program = dependences.program
-        ends = (name for link in dependences.links for name in (link.target, link.source))
-        names = dict.fromkeys([*program.outputs, *dependences.wrt, *ends])
-        self.shapes = {name: scene.shape(program.tensors[name].shape) for name in names}
+        self.shapes = {name: scene.shape(program.tensors[name].shape) for name in dependences.linked}
         self._first: dict[str, int] = {}
         self._elements = 0
         for name, shape in self.shapes.items():

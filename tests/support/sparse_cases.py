@@ -59,6 +59,7 @@ HESSIANS = {
     "regression": ("input w[D], X[N,D]\nL = sum_n softplus(sum_d X[n,d]*w[d])", (3,), (5, 3)),
     "softmax": ("L = sum_n logsumexp_c Z[n,c]", (3, 4)),
     "product": ("p = prod_i x[i]", (4,)),
+    "dense": ("r = sqrt(sum_i x[i]^2)", (11,)),
     "nearest": ("L = sum_n min_k (x[n] - c[k])^2", (5,), (3,)),
     "recurrence": ("input x[T,B]\nh[t,b] = tanh(x[t,b] + pad(h[t-1,b]))\nL = sum_b h[T-1,b]", (3, 4)),
     "unsymmetric_rule": ("def f(a, b) = a*b\ndef diff(f(a, b), a) = a\nL = sum_i f(x[i], x[i+1])", (5,)),

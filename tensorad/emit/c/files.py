@@ -25,13 +25,18 @@ def emit_hosted(
 ) -> str:
     """Defines `ta_bytes` and `ta_run`. The caller checks the sizes, and brings the workspace and the threads."""
     kernel = _kernel(program, "kernel", dtype, fixed, typical, machine)
-    return _with_prelude(_render("kernel.c.j2", kernel=kernel) + _render("hosted.c.j2"), dtype)
+    return _with_prelude(render("kernel.c.j2", kernel=kernel) + render("hosted.c.j2"), dtype)
 
 
 def emit_library(
-    programs: Sequence[Program], name: str, dtype: str, fixed: Mapping[str, int], machine: Machine
+    programs: Sequence[Program],
+    name: str,
+    dtype: str,
+    fixed: Mapping[str, int],
+    machine: Machine,
+    extra: tuple[str, str] = ("", ""),
 ) -> tuple[str, str]:
-    """A C file with a function for each program, and the header that it includes as `name.h`."""
+    """A C file with a function for each program, and the header that it includes as `name.h`. `extra` ends each."""
     base = function_name(name)
     interfaces: list[Interface] = []
     code = []
@@ -39,7 +44,7 @@ def emit_library(
         own = program.name.startswith(name)
         function = base + program.name.removeprefix(name) if own else program.name
         interfaces.append(Interface(program, function_name(function), dtype, fixed, interfaces))
-        code.append(_render("kernel.c.j2", kernel=_kernel(program, interfaces[-1].name, dtype, fixed, {}, machine)))
+        code.append(render("kernel.c.j2", kernel=_kernel(program, interfaces[-1].name, dtype, fixed, {}, machine)))
     shared = {
         "interfaces": interfaces,
         "macro": base.upper(),
@@ -47,8 +52,10 @@ def emit_library(
         "file": name,
         "flags": FAST_FLAGS,
     }
-    body = _with_prelude("\n".join(code) + _render("library.c.j2", workers=machine.max_chunks, **shared), dtype)
-    return _render("preamble.c.j2", **shared) + body, _render("library.h.j2", **shared)
+    body = _with_prelude(
+        "\n".join(code) + render("library.c.j2", workers=machine.max_chunks, **shared) + extra[0], dtype
+    )
+    return render("preamble.c.j2", **shared) + body, render("library.h.j2", extra=extra[1], **shared)
 
 
 def _kernel(
@@ -62,7 +69,7 @@ def _with_prelude(code: str, dtype: str) -> str:
     return f"#define TA_SINGLE {int(dtype == 'float32')}\n{prelude(code)}\n{code}"
 
 
-def _render(template: str, **values: object) -> str:
+def render(template: str, **values: object) -> str:
     return _template(template).render(values)
 
 
