@@ -111,7 +111,8 @@ class _Sweep:
         bands = into_bands(self.contributions(name), primal.rank, shape, self.draft.facts)
         self.bands[name] = []
         for layout, statements in bands.items():
-            if (constant := _uniform_value(statements, (*primal.shape, *layout.extents))) is not None:
+            constant = None if self.plan.forward else _uniform_value(statements, (*primal.shape, *layout.extents))
+            if constant is not None:
                 self.bands[name].append(Band(constant, layout))
                 continue
             tensor = self.declare(primal, layout, is_whole=len(bands) == 1)
@@ -211,11 +212,12 @@ class _Sweep:
             conjuncts(*primal.conditions, inside(further, band.layout.extents)),
             link.tangent(seed) if forward else link.cotangent(seed),
         )
-        is_harmless = split_coefficient(split_guard(link.adjoint)[1])[1] is term.seed or (
-            forward and term.is_polynomial
-        )
-        kept = TRUE if forward else term.tensor.contains(origin)
-        return self.guarded(statement, all_of(at_element(band.support, at), kept), is_harmless)
+        support = at_element(band.support, at)
+        if forward:
+            return self.guarded(statement, support, is_harmless=term.is_polynomial)
+        is_scaling = split_coefficient(split_guard(link.adjoint)[1])[1] is term.seed
+        is_stored = isinstance(seed, Read)  # and so is 0 outside its tensor, where a constant is not
+        return self.guarded(statement, all_of(support, term.tensor.contains(origin)), is_scaling and is_stored)
 
     def joint_tangents(self, links: Sequence[Link]) -> Iterator[Statement]:
         """Reads with the same support share one pass through the body."""

@@ -133,18 +133,16 @@ class Supports:
             return self._stored(name, shape, [self._with_masks(name, piece) for piece in pieces])
 
         context = conjuncts(*facts, inside(axes(len(shape)), shape))
-        usual = conjuncts(*context, *(factor.nonempty for piece in pieces for factor in piece))
+        # Assuming that all the pieces run can only widen a support, so it may prove TRUE but never drop a piece.
+        usual = conjuncts(*context, *(condition for piece in pieces for condition in _nonempty(piece)))
         usual = usual if len(pieces) > 1 and satisfiable(usual) else context
         plain = any_of(*formulas)
         if len(formulas) > 1:
             if implies(usual, plain):
                 return TRUE
             plain = exists((), [plain], context)
-        others = (piece for piece in pieces if piece not in static)
-        alternatives = [
-            plain,
-            *(self._with_masks(name, p) for p in others if not implies((*usual, _formula(p)), plain)),
-        ]
+        others = [p for p in pieces if p not in static and not implies((*context, *_nonempty(p), _formula(p)), plain)]
+        alternatives = [plain, *(self._with_masks(name, piece) for piece in others)]
         support = any_of(*alternatives)
         if _tests(support) > MAX_TESTS:
             return self._stored(name, shape, alternatives)
@@ -217,6 +215,10 @@ class Supports:
 def _formula(piece: Iterable[_Factor]) -> Expr:
     """As much of a statement's support as needs no mask."""
     return all_of(*(factor.condition for factor in piece if factor.condition is not None))
+
+
+def _nonempty(piece: Iterable[_Factor]) -> list[Expr]:
+    return [factor.nonempty for factor in piece]
 
 
 def _tests(condition: Expr) -> int:

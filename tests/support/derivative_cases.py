@@ -55,6 +55,11 @@ CASES = {
         m[c < 2] = mean_{n | label[n] == c} t[n]
         y[c] = m[c]^2
     """, (4,), [1, -1, 0, 1]),
+    "dropped labels": case("""
+        input x[N], label[N]: int
+        m[c < 2] = sum_{n | label[n] == c} x[n]
+        L = sum_c m[c]
+    """, (3,), [1, -1, 2]),
     "rows": case("""
         input v[Z], start[N+1]: int
         y[i < N] = max_{start[i] <= p < start[i+1]} v[p]^2 + prod_{start[i] <= p < start[i+1]} v[p]
@@ -62,7 +67,7 @@ CASES = {
     "softmax": case("Z[i] = logsumexp_{j <= i} S[i,j]\nP[i,j] = exp(S[i,j] - Z[i])", (3, 3)),
     "pooling": case("Y[i] = (max_{k < 2} X[2*i+k]^2) * (min_j X[j])", (4,)),
     "best": case("k = argmax_i X[i]^2\ny = X[k]^3\noutput y, k", (3,)),
-    "products": case("input X[N,N]\ny[t < N] = prod_{i <= t, j | j != i} X[i,j]", [[1.0, 0, 2], [3, 1, 0.5], [2, 4, 1]]),
+    "products": case("input X[N,N]\ny[t < N] = prod_{i <= t, j | j != i} X[i,j]", [[1.0, 0, 2], [3, 1, 1], [2, 4, 1]]),
     "own derivative": case("""
         def f(a, b) = a*b^2 if a > 1 else sin(b)
         def diff(f(a, b), a) = b^2 if a > 1 else 0

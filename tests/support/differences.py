@@ -46,7 +46,7 @@ def pairing(left, right):
 
 
 def check_both_modes(program, args, sizes=None, order=1, seed=0):
-    """Forward mode matches a finite difference, and reverse mode is its transpose; likewise for each of them in turn."""
+    """Forward mode matches a finite difference and reverse mode is its transpose; likewise for both in turn."""
     rng = np.random.default_rng(seed)
     forward, backward = autodiff.jvp(program, value=False), autodiff.vjp(program)
     direction = random_like(rng, args)
