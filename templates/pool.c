@@ -6,6 +6,7 @@
  * from the front, and then what is left of the others' from the back. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -19,9 +20,10 @@ typedef struct {
     void (*run)(int64_t chunks, ta_chunk_fn fn, const void *context);
 } ta_threads;
 
-/* Long enough to bridge back-to-back regions, short enough to leave the cores to BLAS and other pools. */
-enum { SPIN_NANOSECONDS = 50000 };
-enum { MAX_WORKERS = 256, STACK_BYTES = 8 << 20, LINE = 128 };
+/* How long to spin before sleeping: for the rest of a region, and then for the next one. The second bridges
+ * back-to-back regions and calls, and is all that a BLAS or another pool that wants the core next has to wait. */
+enum { SPIN_NANOSECONDS = 50000, IDLE_NANOSECONDS = 10000 };
+enum { MAX_WORKERS = 256, MAX_STEERED_WORKERS = 8, STACK_BYTES = 8 << 20, LINE = 128 };
 
 /* Workers take the caller's rounding and denormal modes, so that bits do not depend on who ran a chunk. */
 #if defined(__x86_64__)
@@ -53,6 +55,9 @@ static ta_threads threads;
 static struct {
     _Alignas(LINE) atomic_bool busy;
     bool started;
+    int avoided_core;
+    int created;
+    pthread_t handles[MAX_WORKERS];
     _Alignas(LINE) _Atomic uint64_t door;
     ta_chunk_fn fn;
     const void *context;
@@ -68,6 +73,24 @@ static int64_t nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+#if defined(__linux__)
+/* When another pool's threads spin on the other cores, Linux wakes ours on the caller's, where they are no help. So
+ * workers may use any of the caller's cores but the one that it is on, and that one too while it sleeps. In a large
+ * pool, one misplaced worker costs less than these system calls. */
+static void keep_workers_off_this_core(bool off) {
+    int core = off ? sched_getcpu() : -1;
+    cpu_set_t cores;
+    if (core == pool.avoided_core || threads.workers > MAX_STEERED_WORKERS) return;
+    pool.avoided_core = core;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_COUNT(&cores) < 2) return;
+    if (core >= 0) CPU_CLR(core, &cores);
+    for (int number = 1; number <= pool.created; number++)
+        pthread_setaffinity_np(pool.handles[number], sizeof cores, &cores);
+}
+#else
+static void keep_workers_off_this_core(bool off) { (void)off; }
+#endif
+
 /* Whether a worker that last saw `seen` has a new region to join; for the caller, whether all have left. */
 static bool may_proceed(int number, uint64_t seen) {
     uint64_t door = pool.door;
@@ -77,12 +100,14 @@ static bool may_proceed(int number, uint64_t seen) {
 
 static void await(int number, uint64_t seen) {
     if (may_proceed(number, seen)) return;
-    for (int64_t deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;) {
+    for (int64_t now = nanoseconds(), deadline = now + SPIN_NANOSECONDS; now < deadline; now = nanoseconds()) {
+        if (!(pool.door & (OPEN | INSIDE)) && deadline > now + IDLE_NANOSECONDS) deadline = now + IDLE_NANOSECONDS;
         for (int turn = 0; turn < 16; turn++) {
             if (may_proceed(number, seen)) return;
             relax();
         }
     }
+    if (number == 0) keep_workers_off_this_core(false);
     worker *self = &pool.workers[number];
     pthread_mutex_lock(&self->mutex);
     /* `wake` lowers the flag, so a thread that is slow to rise is signalled once, not once a region. */
@@ -149,11 +174,12 @@ static void start_workers(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (int number = 1; number < threads.workers; number++) {
-        pthread_t thread;
-        if (pthread_create(&thread, &attributes, serve, (void *)(intptr_t)number) != 0) break;
+        if (pthread_create(&pool.handles[number], &attributes, serve, (void *)(intptr_t)number) != 0) break;
+        pool.created = number;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
+    pool.avoided_core = -1;
     pool.started = true;
 }
 
@@ -164,6 +190,7 @@ static void run(int64_t chunks, ta_chunk_fn fn, const void *context) {
         return;
     }
     if (!pool.started) start_workers();
+    keep_workers_off_this_core(true);
     pool.fn = fn;
     pool.context = context;
     get_float_mode(&pool.mode);

@@ -93,7 +93,8 @@ def test_threads_start_when_needed_and_sleep_when_idle():
 def test_the_environment_and_floating_point_mode_stay_as_they_were(tmp_path):
     script = f"""{SETUP}
     import signal
-    state = lambda: (dict(os.environ), os.getcwd(), np.geterr(), signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    cores = lambda: hasattr(os, "sched_getaffinity") and os.sched_getaffinity(0)
+    state = lambda: (dict(os.environ), os.getcwd(), np.geterr(), signal.pthread_sigmask(signal.SIG_BLOCK, []), cores())
     before, tiny = state(), sys.float_info.min
     threads_used(doubling(x.size, 16), 2)
     print(state() == before, tiny / 4 * 4 == tiny)
