@@ -255,6 +255,13 @@ class UserFunction:
         """`body` or a partial, at these arguments."""
         return substitute(expr, dict(zip(self.parameters, args, strict=True)))
 
+    def __getstate__(self) -> tuple[list[Expr], dict[str, Any]]:
+        # With every node listed after its arguments, pickling a deep body does not recurse.
+        return list(postorder(self.body, *self.partials.values())), vars(self)
+
+    def __setstate__(self, state: tuple[list[Expr], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
 
 class Call(Expr):
     """A call of a user's function."""

@@ -46,3 +46,9 @@ def test_a_fingerprint_is_the_same_after_pickling_and_in_another_process():
     program = pipeline.parse(text)
     script = f"from tensorad import pipeline, recipe; print(recipe.fingerprint(pipeline.parse({text!r})))"
     assert fingerprint(program) == fingerprint(pickle.loads(pickle.dumps(program))) == processes.run(script)
+
+
+def test_a_program_with_a_long_user_function_goes_through_the_cache():
+    body = " + ".join(f"sin({k}*r)" for k in range(1, 1500))
+    text = f"def f(r) = {body}\ndef diff(f(r), r) = f(r)\ny[i] = f(x[i])"
+    assert fingerprint(pipeline.from_text(text).program) == fingerprint(pipeline.from_text(text).program)
