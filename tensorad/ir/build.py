@@ -9,15 +9,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Kind, Operand, Size, ordered
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Kind, Operand, Size, ordered, postorder
 
 TRUE, FALSE = Const(True), Const(False)
 NOTHING = Apply("when", (FALSE, Const(0.0)), Kind.REAL)
 
 
+_SMALL = [Const(value) for value in range(-1, 65)]
+
+
 def lift(value: Operand) -> Expr:
-    return value if isinstance(value, Expr) else Const(value)
+    if isinstance(value, Expr):
+        return value
+    return _SMALL[value + 1] if type(value) is int and -1 <= value <= 64 else Const(value)
 
 
 def number(value: Operand) -> Expr:
@@ -41,20 +47,27 @@ def to_float(value: Operand) -> Expr:
 def to_int(value: Expr) -> Expr | None:
     """The same value as an INT, if its form shows that it is whole: `floor(x) + 1`, but not `x`."""
     value = number(value)
-    match value:
-        case Expr(kind=Kind.INT):
-            return value
-        case Const(float(real)) if real.is_integer() and abs(real) < 2**53:
-            return Const(int(real))
-        case Apply("float", (inner,)):
-            return inner
-        case Apply("floor" | "ceil" | "sign"):
-            return Apply("int", (value,), Kind.INT)
-        case Apply("add" | "sub" | "mul" | "neg" | "min" | "max" | "abs" | "select" | "when" as op, args):
-            converted = [arg if arg.kind is Kind.BOOL else to_int(arg) for arg in args]
-            whole = [arg for arg in converted if arg is not None]
-            return apply(op, *whole) if len(whole) == len(args) else None
-    return None
+    whole: dict[Expr, Expr] = {}
+    for node in postorder(value, enter=_keeps_whole):
+        match node:
+            case Expr(kind=Kind.INT | Kind.BOOL):
+                whole[node] = node
+            case Const(float(real)) if real.is_integer() and abs(real) < 2**53:
+                whole[node] = Const(int(real))
+            case Apply("float", (inner,)):
+                whole[node] = inner
+            case Apply("floor" | "ceil" | "sign"):
+                whole[node] = Apply("int", (node,), Kind.INT)
+            case Apply(op, args) if _keeps_whole(node):
+                whole[node] = apply(op, *(whole[arg] for arg in args))
+            case _:
+                return None
+    return whole[value]
+
+
+def _keeps_whole(node: Expr) -> bool:
+    operations = ("add", "sub", "mul", "neg", "min", "max", "abs", "select", "when")
+    return node.kind >= Kind.REAL and isinstance(node, Apply) and node.op in operations
 
 
 def _truncate(value: Expr) -> Expr:
@@ -97,6 +110,12 @@ def affine(terms: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     return Affine(atoms, tuple(collected[atom] for atom in atoms), constant)
 
 
+@lru_cache(maxsize=1 << 14)
+def _integer_sum(a: Expr, b: Expr, sign: int) -> Expr:
+    return affine([(a, 1), (b, sign)])
+
+
+@lru_cache(maxsize=1 << 12)
 def _integer_product(a: Expr, b: Expr) -> Expr:
     (left, left_constant), (right, right_constant) = linear_form(a), linear_form(b)
     if len(left) * len(right) > 16:
@@ -225,7 +244,7 @@ def neg(x: Operand) -> Expr:
 def add(x: Operand, y: Operand) -> Expr:
     a, b = _promote(x, y)
     if a.kind is Kind.INT:
-        return affine([(a, 1), (b, 1)])
+        return _integer_sum(a, b, 1)
     if a is NOTHING or b is NOTHING:
         return b if a is NOTHING else a
     match a, b:
@@ -244,7 +263,8 @@ def add(x: Operand, y: Operand) -> Expr:
 
 
 def sub(x: Operand, y: Operand) -> Expr:
-    return add(x, neg(y))
+    a, b = number(x), number(y)
+    return _integer_sum(a, b, -1) if a.kind is b.kind is Kind.INT else add(a, neg(b))
 
 
 def total(terms: Iterable[Expr]) -> Expr:
@@ -328,6 +348,7 @@ def call(name: str, *operands: Operand) -> Expr:
 # Conditions
 
 
+@lru_cache(maxsize=1 << 14)
 def nonnegative(value: Expr) -> Expr:
     terms, constant = linear_form(value)
     if never_negative(value) or never_negative(-1 - value):
@@ -370,6 +391,7 @@ def equal(x: Operand, y: Operand) -> Expr:
     return _compare("eq", x, y)
 
 
+@lru_cache(maxsize=1 << 12)
 def in_range(subscript: Expr, extent: Expr) -> Expr:
     """0 <= subscript < extent."""
     match extent:
@@ -378,6 +400,7 @@ def in_range(subscript: Expr, extent: Expr) -> Expr:
     return all_of(nonnegative(subscript), less(subscript, extent))
 
 
+@lru_cache(maxsize=1 << 12)
 def negate(condition: Expr) -> Expr:
     match condition:
         case Const(value):

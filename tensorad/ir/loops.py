@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 
 from tensorad.integer.fourier_motzkin import eliminate
 from tensorad.ir.build import affine, ceildiv, conjuncts, floordiv, linear_form, maximum, minimum, nonnegative
@@ -27,18 +27,19 @@ class Loop:
     index: Index
     bounds: tuple[Expr, ...]
 
-    @property
+    @cached_property
     def lower(self) -> Expr:
         forms = (solve_for(self.index, bound.args[0]) for bound in self.bounds)
         return reduce(maximum, (ceildiv(-rest, c) for c, rest in forms if c > 0))
 
-    @property
+    @cached_property
     def upper(self) -> Expr:
         """One past the last value; it may lie below `lower`."""
         forms = (solve_for(self.index, bound.args[0]) for bound in self.bounds)
         return reduce(minimum, (floordiv(rest, -c) + 1 for c, rest in forms if c < 0))
 
 
+@lru_cache(maxsize=1 << 14)
 def solve_for(index: Index, value: Expr) -> tuple[int, Expr]:
     """`value` as `coefficient*index + rest`. The coefficient is 0 if the index is absent or stands inside a term."""
     coefficient = linear_form(value)[0].get(index, 0)
@@ -46,6 +47,7 @@ def solve_for(index: Index, value: Expr) -> tuple[int, Expr]:
     return (0, value) if index in rest.indices else (coefficient, rest)
 
 
+@lru_cache(maxsize=1 << 12)
 def inequalities(condition: Expr) -> tuple[Expr, ...]:
     """A condition as a conjunction of `ge0`, with indices freed from `//`, `min` and `max`; empty if it is not one."""
     match condition:
@@ -83,7 +85,7 @@ def _loop_nest(
     candidates: dict[Index, list[Expr]] = {}
     for index in reversed(indices):
         candidates[index] = [bound for bound in pending if solve_for(index, bound.args[0])[0]]
-        derived = [c for c in _shadow(index, candidates[index]) if isinstance(c, Apply)]
+        derived = [c for c in _shadow(index, tuple(candidates[index])) if isinstance(c, Apply)]
         pending = list(dict.fromkeys([*(bound for bound in pending if index not in bound.indices), *derived]))
 
     loops, known, ensured = [], list(context), set()
@@ -96,7 +98,8 @@ def _loop_nest(
     return tuple(loops), tuple(rest)
 
 
-def _shadow(index: Index, bounds: Sequence[Expr]) -> list[Expr]:
+@lru_cache(maxsize=1 << 12)
+def _shadow(index: Index, bounds: tuple[Expr, ...]) -> list[Expr]:
     forms = [linear_form(bound.args[0]) for bound in bounds]
     terms = ordered({index, *(term for form, _ in forms for term in form)})
     rows = [(*(form.get(term, 0) for term in terms), constant) for form, constant in forms]
@@ -113,10 +116,19 @@ def _essential(index: Index, bounds: Sequence[Expr], known: Sequence[Expr]) -> t
             raise UnboundedError(index.name)
         for bound in side[::-1]:
             others = [other for other in side if other is not bound]
-            if others and implies((*known, *others), bound):
+            if others and implies(_bearing_on(side, known) + others, bound):
                 side = others
         kept += side
     return tuple(kept)
+
+
+def _bearing_on(bounds: Sequence[Expr], known: Sequence[Expr]) -> list[Expr]:
+    """What is known of the sizes and of the indices that the bounds are linked to. Less of it makes proofs recur."""
+    linked = {index for bound in bounds for index in bound.indices}
+    for condition in (*reversed(known), *known):
+        if not linked.isdisjoint(condition.indices):
+            linked |= condition.indices
+    return [condition for condition in known if condition.indices <= linked]
 
 
 def bounded_order(indices: Sequence[Index], conditions: Iterable[Expr]) -> tuple[Index, ...]:

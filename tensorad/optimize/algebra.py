@@ -8,7 +8,7 @@ from tensorad.ir.expr import Read, postorder
 from tensorad.ir.program import Program, Tensor
 from tensorad.optimize.arithmetic import multiply_out_powers, share_reciprocals
 from tensorad.optimize.demand import narrow
-from tensorad.optimize.estimate import Estimates, cost
+from tensorad.optimize.estimate import Estimates, operation_cost
 from tensorad.optimize.factor import factor_sums
 from tensorad.optimize.hoist import hoist, lift_out_of_gathers
 from tensorad.optimize.inline import Use, inline, is_copy, is_read_once
@@ -38,5 +38,5 @@ def _is_cheaper_inlined(tensor: Tensor, uses: Sequence[Use]) -> bool:
         return True
     exprs = [expr for statement in tensor.statements for expr in (statement.body, *statement.conditions)]
     loads = sum(isinstance(node, Read) for node in postorder(*exprs))
-    extra = cost(*exprs) + loads - 1
+    extra = sum(operation_cost(node) for node in postorder(*exprs) if node.indices) + loads - 1
     return all(is_read_once([use]) for use in uses) and extra * len(uses) <= CHEAP

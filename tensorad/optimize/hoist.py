@@ -154,8 +154,8 @@ def lift_out_of_gathers(program: Program, estimates: Estimates) -> Program:
             lookups *= upper - lower
         pays = at_most(extent, lookups)
         others = [c for c in statement.conditions if not c.has_reads]
-        table = Statement((), (row, *statement.indices), (), body).where(all_of(*others, in_range(row, extent), pays))
-        if lookups.has_reads or not (part := temporaries.part(table, body)):
+        table = Statement((), (row, *statement.indices), (), body).where(all_of(*others, in_range(row, extent)))
+        if lookups.has_reads or not (part := temporaries.part(table, body, only_if=[pays])):
             return None
         return select(pays, substitute(temporaries.store(part), {row: subscript}), node)
 

@@ -37,7 +37,9 @@ class Temporaries:
         self._taken = set(program.tensors)
         self._by_key: dict[Hashable, str] = {}
 
-    def part(self, statement: Statement, body: Expr, summed: Sequence[Index] = ()) -> Part | None:
+    def part(
+        self, statement: Statement, body: Expr, summed: Sequence[Index] = (), only_if: Sequence[Expr] = ()
+    ) -> Part | None:
         """`body` summed over `summed`, at least wherever the statement needs it; None if that has no compact shape."""
         linked = (c for c in statement.conditions if not c.indices.isdisjoint(summed))
         needed = body.indices.union(summed, *(condition.indices for condition in linked))
@@ -51,8 +53,8 @@ class Temporaries:
         starts = [Const(0) if never_negative(lower) else lower for lower, _ in ranges]
         subscripts = tuple(index - start for index, start in zip(kept, starts, strict=True))
         shape = tuple(maximum(0, upper - start) for (_, upper), start in zip(ranges, starts, strict=True))
-        own = (c for c in statement.conditions if c.indices <= needed and (is_bound(c) or c.indices & set(summed)))
-        conditions = tidy((*own, *map(in_range, subscripts, shape)), self.program.facts)
+        own = (c for c in statement.conditions if c.indices and c.indices <= needed and is_bound(c))
+        conditions = tidy((*own, *only_if, *map(in_range, subscripts, shape)), self.program.facts)
         if conditions is None:
             return None
         definition = Statement(subscripts, (*kept, *summed), conditions, body)

@@ -74,6 +74,7 @@ class Update:
 class Block:
     vector: Index | None
     updates: list[Update]
+    prefetches: Sequence[Read] = ()  # of any address, even one that is out of bounds
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tensorad.ir.build import all_of, conjuncts, in_range, linear_form, select, 
 from tensorad.ir.delta import gather, is_solved, natural_indices, tidied
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Const, Expr, Index, Kind, postorder, reads, substitute
-from tensorad.ir.loops import solve_for
+from tensorad.ir.loops import extent_of, solve_for
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
 from tensorad.optimize.estimate import Estimates, cost
@@ -119,7 +119,9 @@ def _split_by_residue(statement: Statement, axis: int, estimates: Estimates) -> 
     indices = [index for index in statement.indices if index is not long]
     position = statement.indices.index(long)
     split = statement.substitute(change, (*indices[:position], residue, long, *indices[position:]))
-    return split.where(in_range(residue, Const(stride)))
+    split = split.where(in_range(residue, Const(stride)))
+    lower, upper = extent_of(short, split.indices, split.conditions)
+    return split.where(in_range(short - lower, upper - lower))
 
 
 def _within_bounds(tensor: Tensor, statement: Statement, facts: tuple[Expr, ...]) -> Statement:

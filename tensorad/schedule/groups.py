@@ -129,6 +129,9 @@ class Grouping:
 
     def _is_useful(self, group: Group) -> bool:
         machine = self.context.machine
+        heaviest = max(group.axis, key=self.cycles)
+        if self.context.plan(heaviest).vector is group.axis[heaviest] and self._pieces(heaviest, group) < 2:
+            return False
         if self.parallel:
             # A loop that is only known to be long may be of any length.
             long = any(max(self.context.estimates.trips(task.statement).values()) > MEDIUM for task in group.axis)
@@ -154,13 +157,15 @@ class Grouping:
             benefit -= 0.05 * size * halo.axis + 0.5 * size * bool(halo.before or halo.after)
         if self.parallel:
             benefit -= COPIES * sum(self._size(group, name) for name in group.scattered)
-        for task, index in group.axis.items():
-            pieces = context.estimates.trips(task.statement)[index]
-            plan = context.plan(task)
-            pieces /= context.lanes * plan.unroll[index] if plan.vector is index else 1
-            # With few tiles, some threads idle and little shrinks.
-            benefit -= self.cycles(task) / max(pieces, 1.0) ** 2 * 4
-        return benefit
+        # With few tiles, some threads idle and little shrinks.
+        pieces = {task: self._pieces(task, group) for task in group.axis}
+        return benefit - sum(self.cycles(task) * (4 if n < 8 else 0.25) / n**2 for task, n in pieces.items())
+
+    def _pieces(self, task: Task, group: Group) -> float:
+        """Into how many tiles the task could be cut."""
+        index, plan = group.axis[task], self.context.plan(task)
+        least = self.context.lanes * plan.unroll[index] if plan.vector is index else 1
+        return max(self.context.estimates.trips(task.statement)[index] / least, 1.0)
 
     def _grow(self, position: int, seed: Task, index: Index) -> Group | None:
         exact: set[str] = set()  # tensors that may have no halo

@@ -19,6 +19,7 @@ from tensorad.ir.build import (
     at_most,
     conjuncts,
     less,
+    maximum,
     minimum,
     select,
     split_coefficient,
@@ -39,6 +40,7 @@ from tensorad.schedule.tree import Nest, Task, identity, static_extent
 
 SUM_BLOCK = 128  # terms that a float32 accumulator takes before it is added to a second one
 PANEL_BYTES = 32 << 10
+PREFETCH_STEPS = 8
 
 Copy = tuple[tuple[Index, int], ...]  # which of the unrolled copies, along each unrolled index
 Registers = Mapping[Task, Mapping[Copy, Read]]
@@ -159,7 +161,8 @@ class _Lowering:
         condition = self._safe(all_of(*(test for test in tests if not implies(version.known, test))), version)
         version = version.given(tests)
         if depth == len(self.bounds.levels):
-            code: list[Code] = [Block(self.plan.vector, [u for t in self.tasks for u in self._updates(t, version)])]
+            updates = [update for task in self.tasks for update in self._updates(task, version)]
+            code: list[Code] = [Block(self.plan.vector, updates, list(self._rows_ahead(version)))]
         else:
             opened = {t: self._registers(t, version, self._is_blocked(t)) for t in self.tasks if self.home[t] == depth}
             code = [*self._declare(opened), *self._pack(depth, version)]
@@ -255,6 +258,30 @@ class _Lowering:
         ]
         yield For(row, self.block, minimum(self.block + self.block_rows, upper), Const(1), [Block(vector, updates)])
         self.bodies[task] = substitute(task.statement.body, {operand: panel.read((row, vector))})
+
+    def _rows_ahead(self, version: _Version) -> Iterator[Read]:
+        """The rows that a gather or a scatter will need a few steps from now, which no hardware can foresee."""
+        vector = self.plan.vector
+        for access in dict.fromkeys(access for task in self.tasks for access in task.accesses):
+            buffer, looked_up = self.buffers[access.tensor], [arg for arg in access.args if arg.has_reads]
+            moving = [index for index in self.plan.order if any(index in arg.indices for arg in looked_up)]
+            large = self.context.estimates.elements(buffer.tensor) > MEDIUM * self.context.lanes
+            if (
+                vector is None
+                or not moving
+                or vector in moving
+                or access.args[buffer.axes[-1]] is not vector
+                or not large
+            ):
+                continue
+            later = [substitute(arg, {moving[-1]: moving[-1] + PREFETCH_STEPS}) for arg in access.args]
+            # Clamped, so that no value in the data can overflow the address.
+            subscripts = [
+                minimum(maximum(self._safe(subscript, version), 0), extent) if subscript.has_reads else subscript
+                for subscript, extent in zip(later, buffer.tensor.shape, strict=True)
+            ]
+            for copy in self._copies(version, access.indices):
+                yield buffer.tensor.read(substitute(s, self._at(copy, version, clamp=True)) for s in subscripts)
 
     # Registers and updates
 

@@ -195,6 +195,8 @@ class Planner:
         return [next(filter(self._is_bounded, itertools.permutations(indices)))]
 
     def _is_bounded(self, order: tuple[Index, ...]) -> bool:
+        if all(len(condition.indices.intersection(order)) <= 1 for condition in self.nest.conditions):
+            return True
         if order not in self._valid:
             try:
                 rest = loop_nest(order, self.nest.conditions)[1]
@@ -287,8 +289,23 @@ class Planner:
         # Rows that share no load cost address registers and streams for nothing.
         idle = sum(i is not vector and i not in self.short and self._shares_nothing(i, loads) for i in unroll)
         rows = max([count for index, count in unroll.items() if index is not vector], default=1)
-        cycles *= (1 + 0.25 * idle) * (1 + 0.02 * max(rows - 6, 0))
+        cycles *= self._triangles(unroll, vector) * (1 + 0.25 * idle) * (1 + 0.02 * max(rows - 6, 0))
         return cycles * (1 + 0.001 * copies) * (max(1.0, size / MAX_BODY) if copies > 1 else 1.0)
+
+    @cached_property
+    def _short_couplings(self) -> set[frozenset[Index]]:
+        linked = (c.indices.intersection(self.nest.indices) for c in self.nest.conditions)
+        return {indices for indices in linked if len(indices) > 1 and indices <= self.short.keys()}
+
+    def _triangles(self, unroll: Unroll, vector: Index | None) -> float:
+        """A condition between short loops costs masks if only some of them are unrolled, and saves work if all are."""
+        factor = 1.0
+        for indices in self._short_couplings:
+            if vector not in indices and all(unroll.get(index) == len(self.short[index]) for index in indices):
+                factor *= math.prod(self.trips[index] / len(self.short[index]) for index in indices)
+            elif not indices.isdisjoint(unroll):
+                factor *= 1.6
+        return factor
 
     @staticmethod
     def _shares_nothing(index: Index, loads: Mapping[frozenset[Index], _Load]) -> bool:
@@ -310,6 +327,7 @@ class Planner:
         # An edge is slow if its terms need masks, and not if only its stores do.
         masked = not is_vector and any(index not in written for written in self._written)
         if index in self.short:
+            trips = len(self.short[index])
             return math.ceil(trips / span) + 1.5 * (masked and trips % span != 0)
         return max(trips / span, 1.0) + (0.4 if is_vector else 1.0 if masked else 0.2)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from tensorad.ir.build import all_of, equal, is_zero, maximum
+from tensorad.ir.build import all_of, equal, is_zero, maximum, negate
+from tensorad.ir.delta import tidied
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable
-from tensorad.ir.expr import Expr, Index
+from tensorad.ir.expr import Expr, Index, substitute
 from tensorad.ir.order import Recurrence, dependences_among
 from tensorad.ir.program import Program, Statement, Tensor, elementwise, fresh_indices
 from tensorad.optimize.demand import Region, at, coordinates
@@ -38,19 +39,29 @@ def sequence(program: Program, order: Order, regions: Mapping[str, Region], cont
     for step in order:
         names = [step] if isinstance(step, str) else list(step.axes)
         tensors = [program.tensors[name] for name in names]
-        tasks = {t.name: _initialised(t, t.statements, regions[t.name], program.facts) for t in tensors}
+        axes = time_axes([step])
+        tasks = {t.name: _initialised(t, axes.get(t.name, []), regions[t.name], program.facts) for t in tensors}
         nodes += tasks[step] if isinstance(step, str) else [_steps(program, step, tasks, [], context)]
     return nodes
 
 
-def _initialised(tensor: Tensor, statements: Iterable[Statement], region: Region, facts: Sequence[Expr]) -> list[Task]:
-    """The tensor's tasks, of which the first is initial: a statement that reaches every element, or else a fill."""
-    tasks = [Task(tensor, statement) for statement in statements]
-    for task in tasks:
-        if _covers(task, region, facts):
-            return [replace(task, initial=True), *(other for other in tasks if other is not task)]
+def _initialised(tensor: Tensor, times: Sequence[int], region: Region, facts: Sequence[Expr]) -> list[Task]:
+    """The tensor's tasks, the initial ones first: a statement that reaches every element, or else a fill.
+
+    A statement that does so only for some sizes or at some steps will do too, with a fill for the others.
+    """
+    tasks = [Task(tensor, statement) for statement in tensor.statements]
     indices = fresh_indices(tensor.rank)
     fill = elementwise(indices, tensor.shape, identity(tensor)).where(*at(region, tensor, indices))
+    for task in tasks:
+        subscripts = task.statement.subscripts
+        steps = {subscripts[axis]: coordinates(tensor)[axis] for axis in times if isinstance(subscripts[axis], Index)}
+        uniform = (c for c in task.statement.conditions if c.indices <= steps.keys() and not c.has_reads)
+        sometimes = tuple(substitute(condition, steps) for condition in uniform)
+        if _covers(task, (*region, *sometimes), facts):
+            otherwise = tidied(fill.where(negate(all_of(*at(sometimes, tensor, indices)))), facts)
+            fills = [Task(tensor, otherwise, initial=True)] if otherwise else []
+            return [*fills, replace(task, initial=True), *(other for other in tasks if other is not task)]
     return [Task(tensor, fill, initial=True), *tasks]
 
 
@@ -96,9 +107,9 @@ def _steps(
             early = [task for task in at_step[name] if task.statement.reduced and not _reads(task, waiting[name])]
             inside[name] = [task for task in at_step[name] if task not in early]
             if early:
-                fills, rest = at_step[name][0].split_initial() if at_step[name][0] not in early else ([], [])
-                inside[name] = [*rest, *(task for task in inside[name] if not task.initial)]
-                body += [*fills, *early]
+                parts = [task.split_initial() for task in inside[name]]
+                inside[name] = [task for _, rest in parts for task in rest]
+                body += [*(task for fills, _ in parts for task in fills), *early]
         body.append(_steps(program, step, inside, [*outer, recurrence], context))
     return Steps(time, count, recurrence.descending, recurrence.axes, tuple(body))
 

@@ -143,7 +143,9 @@ class _Sizing:
         return count
 
     def _bytes(self, names: Iterable[str]) -> Expr:
-        counts = (self._elements(*self.group.accesses[name][0][:2]) for name in names)
+        # A recurrence goes through its tensors a step at a time, however others read them.
+        accesses = (max(self.group.accesses[name], key=lambda a: len(self.grouping.counts[a[0]])) for name in names)
+        counts = (self._elements(task, access) for task, access, _ in accesses)
         return self.context.itemsize * total([Const(0), *counts])
 
     def typical_length(self, parallel: bool) -> int:

@@ -5,7 +5,6 @@ u[t,i] = f(u[t-1,i]);  final[i] = u[T-1,i]    copies `final` at step T-1, and ke
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from tensorad.ir.loops import solve_for
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import Dependences, members
 from tensorad.schedule.tasks import given
-from tensorad.schedule.tree import Node, Steps, Task, map_tasks, tasks_in, write_conditions
+from tensorad.schedule.tree import Node, Steps, Task, tasks_in, write_conditions
 
 
 def absorb_neighbours(nodes: list[Node], context: Context) -> list[Node]:
@@ -47,7 +46,10 @@ def _absorb_readers(nodes: list[Node], time: Index, name: str, axis: int, contex
     moved: list[Node] = []
     for n in readers:
         task = nodes[n]
-        if not isinstance(task, Task) or _is_contraction(task, name) or not (parts := _in_step(task, loop, context)):
+        if not isinstance(task, Task) or _is_contraction(task, name):
+            return nodes
+        alone = sum(other.tensor.name == task.tensor.name for other in tasks_in(*nodes)) == 1
+        if not (parts := _in_step(task, loop, alone, context)):
             return nodes
         fills += parts[0]
         moved += parts[1]
@@ -55,20 +57,11 @@ def _absorb_readers(nodes: list[Node], time: Index, name: str, axis: int, contex
     later = dependences.descendants(joined) & ~joined
     if later & dependences.ancestors(joined):
         return nodes
-    written = Counter(task.tensor.name for task in tasks_in(*loop.body, *moved))
-    for task in tasks_in(*moved):
-        if any(read.tensor in written and read.tensor not in loop.axes for read in task.statement.reads):
-            return nodes
-    # An initial task runs at some step of its own, so it cannot share its tensor with others in the loop.
-    sharing = {name for name, count in written.items() if count > 1 and name not in loop.axes}
-    body = map_tasks([*loop.body, *moved], lambda t: t.split_initial()[1] if t.tensor.name in sharing else [t])
-    for task in tasks_in(*loop.body, *moved):
-        if task.initial and task.tensor.name in sharing:
-            (fill,) = task.split_initial()[0]
-            timeless = tuple(c for c in fill.statement.conditions if time not in c.indices)
-            fills.append(fill.with_statement(replace(fill.statement, conditions=timeless)))
+    written = {task.tensor.name for task in tasks_in(*loop.body, *moved)} - loop.axes.keys()
+    if any(read.tensor in written for task in tasks_in(*moved) for read in task.statement.reads):
+        return nodes
     earlier = [node for n, node in enumerate(nodes) if not (joined | later) >> n & 1]
-    return [*earlier, *fills, replace(loop, body=tuple(body)), *(nodes[n] for n in members(later))]
+    return [*earlier, *fills, replace(loop, body=(*loop.body, *moved)), *(nodes[n] for n in members(later))]
 
 
 def _is_contraction(task: Task, name: str) -> bool:
@@ -77,7 +70,7 @@ def _is_contraction(task: Task, name: str) -> bool:
     return not spanned.issuperset(task.statement.indices) and len(task.statement.indices) > 2
 
 
-def _in_step(task: Task, loop: Steps, context: Context) -> tuple[list[Task], list[Task]] | None:
+def _in_step(task: Task, loop: Steps, alone: bool, context: Context) -> tuple[list[Task], list[Task]] | None:
     """The task as it runs within the loop, at the step that completes what it reads, and what must run before."""
     own = {t.tensor.name for t in tasks_in(loop)}
     reads = [read for read in task.statement.reads if read.tensor in own]
@@ -92,8 +85,9 @@ def _in_step(task: Task, loop: Steps, context: Context) -> tuple[list[Task], lis
     facts, statement = context.program.facts, task.statement
     if not implies((*facts, *statement.conditions), in_range(last, loop.count)):
         return None
-    runs_once = not last.indices and implies((*facts, *write_conditions(statement)), in_range(last, loop.count))
-    fills, (task,) = ([], [task]) if runs_once else task.split_initial()
+    once = alone and last.indices.isdisjoint(statement.reduced)
+    stays_initial = once and implies((*facts, *write_conditions(statement)), in_range(last, loop.count))
+    fills, (task,) = ([], [task]) if stays_initial else task.split_initial()
     if not last.indices:
         return fills, [task.with_statement(statement.where(equal(loop.time, last)))]
     (index,) = last.indices
