@@ -5,11 +5,9 @@ y[i] += A[i,k]*x[k]    with x batched becomes    y[b,i] += A[i,k]*x[b,k]
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tensorad.autodiff.linearise import reachable
 from tensorad.autodiff.lowering import lower
 from tensorad.errors import ArgumentError
 from tensorad.ir.build import conjuncts, in_range
@@ -33,11 +31,7 @@ def vmap(program: Program, in_axes: Sequence[int | None], out_axes: Sequence[int
     draft = Draft(program)
     count = Size(draft.reserve(size))
     sources, results = _positions(program, program.inputs, in_axes), _positions(program, program.outputs, out_axes)
-    readers: dict[str, list[str]] = defaultdict(list)
-    for tensor in program.defined:
-        for name in tensor.dependencies:
-            readers[name].append(tensor.name)
-    varying = reachable(sources, readers.__getitem__)
+    varying = program.descendants(sources)
     if stuck := [name for name in program.outputs if name in varying and name not in results]:
         raise ArgumentError(f"the output {stuck[0]} depends on a batched input, so its out_axes cannot be None")
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from tensorad.errors import CompileError
 from tensorad.ir.build import NOTHING, TRUE, equal, select, split_guard, when
 from tensorad.ir.domain import satisfiable
 from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, postorder, substitute
-from tensorad.ir.program import Program, Reduction, Statement, Tensor
+from tensorad.ir.program import Program, Reduction, Statement, Tensor, reachable
 from tensorad.optimize.draft import Draft
 from tensorad.optimize.inline import Use, inline
 from tensorad.optimize.products import unroll_product
@@ -108,16 +108,6 @@ def linearise(program: Program, wrt: Collection[str], of: Collection[str]) -> Li
     terms = [term for tensor in defined for term in _terms(draft, tensor, active) if term.leaves]
     links = tuple(link for term in terms for link in _links(draft, term, order))
     return Linearisation(draft.finish(), links, order)
-
-
-def reachable(start: Iterable[str], successors: Callable[[str], Iterable[str]]) -> set[str]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        fresh = set(successors(pending.pop())) - found
-        found |= fresh
-        pending += fresh
-    return found
 
 
 def _active(tensors: Mapping[str, Tensor], wrt: Collection[str], of: Collection[str]) -> set[str]:

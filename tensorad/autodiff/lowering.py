@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tensorad.autodiff.linearise import linearise, reachable
+from tensorad.autodiff.linearise import linearise
 from tensorad.autodiff.matrices import with_jacobians
 from tensorad.errors import CompileError
 from tensorad.ir.expr import Kind
 from tensorad.ir.order import CycleError, evaluation_order, recurrent_tensors
-from tensorad.ir.program import Program, Tensor
+from tensorad.ir.program import Program, Tensor, reachable
 from tensorad.optimize.compress import compress
 from tensorad.optimize.expand import expand
 from tensorad.optimize.simplify import simplify

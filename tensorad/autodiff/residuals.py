@@ -7,16 +7,16 @@ stores its N×N. The states of a recurrence are always kept.
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tensorad.autodiff.linearise import reachable
 from tensorad.autodiff.transforms import Names, jvp, vjp
+from tensorad.ir.build import linear_form
 from tensorad.ir.expr import Apply, Call, Const, Expr, Read, Size, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.order import recurrent_tensors
-from tensorad.ir.program import Program, SizeParameter, Tensor
+from tensorad.ir.program import Program, SizeParameter, Tensor, reachable
 from tensorad.optimize.inline import is_pointwise
 
 CHEAP = 12  # vector instructions an element, about what reading it back costs
@@ -48,11 +48,7 @@ def _split(primal: Program, joint: Program, typical: Mapping[str, int] | None) -
     seeds, results = joint.inputs[len(primal.inputs) :], joint.outputs[len(primal.outputs) :]
     ends = [joint.tensors[name] for name in (*primal.inputs, *primal.outputs)]
     recurrent = recurrent_tensors(joint)
-    readers: dict[str, list[str]] = defaultdict(list)
-    for tensor in joint.defined:
-        for name in tensor.dependencies:
-            readers[name].append(tensor.name)
-    linear = reachable([*seeds, *results], readers.__getitem__)
+    linear = joint.descendants([*seeds, *results])
 
     def is_worth_keeping(tensor: Tensor) -> bool:
         return tensor.name in recurrent or (_is_costly(tensor) and _is_small(tensor, ends, typical))
@@ -70,9 +66,8 @@ def _split(primal: Program, joint: Program, typical: Mapping[str, int] | None) -
         if name in needed or name in seeds
     }
     keywords = tuple(SizeParameter(size.name, keyword=True) for size in joint.sizes)
-    return Split(
-        forward, replace(joint, sizes=keywords, inputs=(*kept, *seeds), outputs=results, tensors=tensors), kept
-    )
+    rest = replace(joint, sizes=keywords, inputs=(*kept, *seeds), outputs=results, tensors=tensors)
+    return Split(forward, rest, kept)
 
 
 def _is_costly(tensor: Tensor) -> bool:
@@ -99,13 +94,9 @@ def _growth(tensor: Tensor) -> Counter[Size]:
     """The sizes whose product bounds its elements. `N-K+1` grows as `N`."""
     found: Counter[Size] = Counter()
     for extent in tensor.shape:
-        for size in sizes(extent):
-            small, large = (
-                substitute(extent, {s: Const(2**10 if s is not size else n) for s in sizes(extent)})
-                for n in (2**20, 2**30)
-            )
-            found[size] += not (isinstance(small, Const) and isinstance(large, Const)) or large.value > small.value
-    return +found
+        subtracted = {term for node in postorder(extent) for term, c in linear_form(node)[0].items() if c < 0}
+        found.update(size for size in sizes(extent) if size not in subtracted)
+    return found
 
 
 def _consistent(

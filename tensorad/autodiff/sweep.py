@@ -13,12 +13,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tensorad.autodiff.linearise import Linearisation, Link, Term, reachable
+from tensorad.autodiff.linearise import Linearisation, Link, Term
 from tensorad.ir.build import FALSE, TRUE, all_of, conjuncts, split_coefficient, split_guard, when
 from tensorad.ir.domain import assuming, implies
 from tensorad.ir.expr import Const, Expr, Index, Read
 from tensorad.ir.order import components
-from tensorad.ir.program import Statement, Tensor, elementwise, fresh_indices, inside
+from tensorad.ir.program import Statement, Tensor, elementwise, fresh_indices, inside, reachable
 from tensorad.optimize.compress import Layout, at_element, axes, dense_layout, into_bands, join, stored_in
 from tensorad.optimize.draft import Draft
 from tensorad.optimize.support import Supports

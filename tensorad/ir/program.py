@@ -205,13 +205,15 @@ class Program:
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
         """These tensors and all that they depend on."""
-        found = set(names)
-        pending = list(found)
-        while pending:
-            fresh = [name for name in self.tensors[pending.pop()].dependencies if name not in found]
-            found.update(fresh)
-            pending += fresh
-        return found
+        return reachable(names, lambda name: self.tensors[name].dependencies)
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        """These tensors and all that depend on them."""
+        readers: dict[str, list[str]] = {name: [] for name in self.tensors}
+        for tensor in self.tensors.values():
+            for name in tensor.dependencies:
+                readers[name].append(tensor.name)
+        return reachable(names, readers.__getitem__)
 
     def pruned(self) -> Program:
         """Without the tensors that no root needs."""
@@ -240,6 +242,16 @@ class Program:
 
 def _unpickle(_nodes: list[Expr], *values: Any) -> Program:
     return Program(*values)
+
+
+def reachable(start: Iterable[str], successors: Callable[[str], Iterable[str]]) -> set[str]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        fresh = set(successors(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def inside(subscripts: Iterable[Expr], shape: Iterable[Expr]) -> Expr:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tensorad.errors import CompileError
-from tensorad.ir.build import all_of, conjuncts, in_range, maximum, never_negative
+from tensorad.ir.build import all_of, conjuncts, in_range, maximum, nonnegative
 from tensorad.ir.domain import exists, implies
 from tensorad.ir.expr import Const, Expr, Index, Kind, Read
 from tensorad.ir.loops import UnboundedError, extent_of
@@ -48,7 +48,7 @@ class Draft:
             lower, upper = extent_of(index, statement.indices, static)
         except UnboundedError:
             lower, upper = self._extent_from_reads(index, statement, static)
-        origin = Const(0) if never_negative(lower) or implies(self.facts, in_range(lower, lower + 1)) else lower
+        origin = Const(0) if implies(self.facts, nonnegative(lower)) else lower
         return origin, maximum(0, upper - origin)
 
     def _extent_from_reads(self, index: Index, statement: Statement, static: Sequence[Expr]) -> tuple[Expr, Expr]:

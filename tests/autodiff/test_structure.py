@@ -11,6 +11,7 @@ from tensorad.emit.tdsl import emit_tdsl
 from tensorad.errors import ArgumentError, CompileError
 from tensorad.frontend import text
 from tensorad.ir.expr import Size, postorder
+from tensorad.optimize.simplify import simplify
 
 
 def parse(source):
@@ -66,6 +67,11 @@ def test_ordinary_kernels_need_no_masks(source):
             assert not tensor.name.endswith("_used") or transform is autodiff.hvp
             if tensor.order and len(statement.indices) > 2 and statement.reduced and "max_" not in source:
                 assert not any(condition.has_reads for condition in statement.conditions)
+
+
+def test_a_constant_seed_skips_dropped_contributions():
+    program = parse("input x[N], label[N]: int\nm[c < 2] = sum_{n | label[n] == c} x[n]\nL = sum_c m[c]")
+    assert_all_close(run(autodiff.grad(simplify(program)), [[1, 2, 3], [1, -1, 2]]), [[1, 0, 0]])
 
 
 def test_a_mask_has_only_the_axes_that_it_needs():
