@@ -10,6 +10,8 @@ Writes that depend on data stay scatters, and so do those that never overlap, su
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +20,7 @@ from tensorad.ir.build import all_of, conjuncts, in_range, linear_form, select, 
 from tensorad.ir.delta import gather, is_solved, natural_indices, tidied
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Const, Expr, Index, Kind, postorder, reads, substitute
-from tensorad.ir.loops import extent_of, solve_for
+from tensorad.ir.loops import solve_for
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
 from tensorad.optimize.estimate import Estimates, cost
@@ -28,6 +30,7 @@ from tensorad.schedule.tree import identity
 
 WORTH_STORING = 4  # operations and loads that storing a term saves
 MOSTLY = 0.8
+MAX_RESIDUES = 9
 
 
 def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estimates: Estimates) -> Program:
@@ -78,13 +81,26 @@ def _store_shifted_terms(program: Program, estimates: Estimates) -> Program:
 def _forms(
     tensor: Tensor, statement: Statement, time_axes: Sequence[int], facts: tuple[Expr, ...], estimates: Estimates
 ) -> list[Statement]:
-    wanted = set(time_axes)
+    wanted, residues = set(time_axes), {}
     for axis in range(tensor.rank):
         if axis not in wanted and _is_shifted(statement.subscripts[axis]):
-            if (split := _split_by_residue(statement, axis, estimates)) is not None:
-                statement = split
-            else:
+            if (split := _split_by_residue(statement, axis, estimates)) is None:
                 wanted.add(axis)
+            else:
+                statement, own = split
+                residues.update(own)
+    cases = [statement]
+    if 1 < math.prod(residues.values()) <= MAX_RESIDUES:  # each then has loops of constant length
+        others = [index for index in statement.indices if index not in residues]
+        values = itertools.product(*(map(Const, range(stride)) for stride in residues.values()))
+        each = (tidied(statement.substitute(dict(zip(residues, at, strict=True)), others), facts) for at in values)
+        cases = [case for case in each if case is not None]
+    return [form for case in cases for form in _gathered(tensor, case, wanted, time_axes, facts)]
+
+
+def _gathered(
+    tensor: Tensor, statement: Statement, wanted: set[int], time_axes: Sequence[int], facts: tuple[Expr, ...]
+) -> list[Statement]:
     if not wanted:
         return [statement]
     # The axes that are bare already are named too, so that their indices are not solved for.
@@ -100,8 +116,10 @@ def on_axes(tensor: Tensor, statement: Statement, axes: set[int], facts: tuple[E
     return gather(statement, tensor.shape, facts, targets) if axes else [statement]
 
 
-def _split_by_residue(statement: Statement, axis: int, estimates: Estimates) -> Statement | None:
-    """For a subscript s*i + k with i the longest index: k = s*k' + r and i = q - k' make it s*q + r."""
+def _split_by_residue(
+    statement: Statement, axis: int, estimates: Estimates
+) -> tuple[Statement, dict[Index, int]] | None:
+    """For a subscript s*i + k with i the longest index: k = s*k' + r and i = q - k' make it s*q + r. Gives r's range."""
     subscript, trips = statement.subscripts[axis], estimates.trips(statement)
     coefficients = {index: solve_for(index, subscript)[0] for index in statement.indices if index in subscript.indices}
     elsewhere = {index for other, s in enumerate(statement.subscripts) if other != axis for index in s.indices}
@@ -113,15 +131,13 @@ def _split_by_residue(statement: Statement, axis: int, estimates: Estimates) -> 
         return None
     sign, rest = solve_for(short, subscript - stride * long)
     if implies(statement.conditions, in_range(subscript - stride * long, Const(stride))) and len(coefficients) == 2:
-        return statement
+        return statement, {}
     residue = Index(fresh_name("r", {index.name for index in statement.indices}))
     change = {short: sign * (stride * short + residue - rest), long: long - short}
     indices = [index for index in statement.indices if index is not long]
     position = statement.indices.index(long)
     split = statement.substitute(change, (*indices[:position], residue, long, *indices[position:]))
-    split = split.where(in_range(residue, Const(stride)))
-    lower, upper = extent_of(short, split.indices, split.conditions)
-    return split.where(in_range(short - lower, upper - lower))
+    return split.where(in_range(residue, Const(stride))), {residue: stride}
 
 
 def _within_bounds(tensor: Tensor, statement: Statement, facts: tuple[Expr, ...]) -> Statement:

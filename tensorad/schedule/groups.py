@@ -46,8 +46,7 @@ class Group:
         return [name for name in names if name not in self.halos and not self._written_apart(name)]
 
     def _written_apart(self, name: str) -> bool:
-        first, *others = self.writers(name)
-        return first.initial and not others and self.axis[first] in first.write.indices
+        return all(task.initial and self.axis[task] in task.write.indices for task in self.writers(name))
 
 
 def touched(task: Task, access: Read, context: Context) -> float:

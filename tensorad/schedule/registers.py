@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -23,6 +23,7 @@ from tensorad.schedule.tree import Nest, static_extent
 MEDIUM = 128
 LATENCY = 4  # of an addition, in cycles
 ENOUGH_ACCUMULATORS = 8  # to hide that latency on two pipes
+MAX_COPIES, MAX_UNROLLED, BEAM = 48, 3, 5
 MAX_BODY = 200  # instructions in an unrolled loop body
 Unroll = Mapping[Index, int]
 Contiguity = Callable[[Read, int], bool]  # whether this axis of this access is the one along which memory runs
@@ -95,11 +96,7 @@ class Planner:
         found = {}
         for vector in (*filter(self._can_vectorise, reversed(self.nest.indices)), None):
             loads, stores = self._profile(vector)
-            plans = [
-                Plan(vector, order, unroll, self._cycles(vector, order, unroll, loads, stores))
-                for order in self._orders(vector)
-                for unroll in self._unrollings(vector, order, loads)
-            ]
+            plans = [self._unrolled(vector, order, loads, stores) for order in self._orders(vector)]
             if plans:
                 found[vector] = self._with_panel(min(plans, key=lambda plan: plan.cycles))
         return found
@@ -206,32 +203,54 @@ class Planner:
                 self._valid[order] = not any(_could_bound(c, self._rigid) for c in rest) or order == self.nest.indices
         return self._valid[order]
 
-    def _unrollings(
-        self, vector: Index | None, order: Sequence[Index], loads: Mapping[frozenset[Index], _Load]
-    ) -> Iterator[dict[Index, int]]:
+    def _unrolled(
+        self,
+        vector: Index | None,
+        order: tuple[Index, ...],
+        loads: Mapping[frozenset[Index], _Load],
+        stores: list[float],
+    ) -> Plan:
+        """A beam search, which unrolls one more index in each round."""
+
+        def priced(unroll: Unroll) -> Plan:
+            return Plan(vector, order, unroll, self._cycles(vector, order, unroll, loads, stores))
+
         if vector is None:
-            yield {}
-            return
-        if vector in self.short:
-            vectors = math.ceil(len(self.short[vector]) / self.lanes)
-            widths = [count for count in range(1, min(vectors, 8) + 1) if vectors % count == 0]
-        else:
-            widths = [count for count in (1, 2, 4, 8) if count == 1 or count * self.lanes <= self.trips[vector]]
-            widths = widths[: 3 if self.trips[vector] <= MEDIUM else 4]
+            return priced({})
         shared = [*loads, *self._written]
         others = [i for i in order if i is not vector and i not in self._rigid and any(i not in s for s in shared)]
-        singles = [{index: count} for index in others for count in self._counts(index)]
-        whole = [{i: len(self.short[i])} for i in others if i in self.short and 1 < len(self.short[i]) <= 5]
-        pairs = [a | b for a in whole for b in singles if a.keys() != b.keys()]
-        triples = [a | b | c for a, b in itertools.combinations(whole, 2) for c in singles if not c.keys() & (a | b)]
-        for width in widths:
-            for unroll in ({}, *singles, *pairs, *triples):
-                if width * math.prod(unroll.values()) <= 48:
-                    yield {**unroll, vector: width}
+        beam = [priced({vector: width}) for width in self._widths(vector)]
+        found = list(beam)
+        for _ in range(MAX_UNROLLED):
+            wider = {
+                frozenset([*plan.unroll.items(), (index, count)]): {**plan.unroll, index: count}
+                for plan in beam
+                for index in others
+                if index not in plan.unroll
+                for count in self._counts(index)
+                if count * math.prod(plan.unroll.values()) <= MAX_COPIES and self._fits_beside(index, count, plan)
+            }
+            beam = sorted(map(priced, wider.values()), key=lambda plan: plan.cycles)[:BEAM]
+            found += beam
+        return min(found, key=lambda plan: plan.cycles)
+
+    def _fits_beside(self, index: Index, count: int, plan: Plan) -> bool:
+        """At most one index is unrolled in part, since each such index has a tail."""
+        counts = {**plan.unroll, index: count}
+        return sum(i is not plan.vector and n != len(self.short.get(i, ())) for i, n in counts.items()) <= 1
+
+    def _widths(self, vector: Index) -> list[int]:
+        if vector in self.short:
+            vectors = max(math.ceil(len(self.short[vector]) / self.lanes), 1)
+            return [count for count in range(1, min(vectors, 8) + 1) if vectors % count == 0]
+        widths = [count for count in (1, 2, 4, 8) if count == 1 or count * self.lanes <= self.trips[vector]]
+        return widths[: 3 if self.trips[vector] <= MEDIUM else 4]
 
     def _counts(self, index: Index) -> list[int]:
         if index in self.short:
             length = len(self.short[index])
+            if index in self.nest.tasks[0].tiled:
+                return [count for count in range(2, int(self.trips[index]) + 1) if length % count == 0]
             return [n for n in range(2, min(length, 16) + 1) if length % n == 0 or (n <= 8 and length > 12 >= n)]
         return [count for count in (2, 4, 6, 8) if count <= self.trips[index]]
 
@@ -266,7 +285,9 @@ class Planner:
         for written, store in zip(self._written, stores, strict=True):
             depth, copies = place(written)
             memory[depth] += store * copies
-            if depth < innermost:
+            if depth == innermost:  # one chain of additions, which overlaps with a few of its successors
+                chain = max(chain, LATENCY * math.prod(unroll.values()) / copies / 3)
+            else:
                 count = place(accumulator_indices(written, unroll))[1]
                 accumulators += count
                 arithmetic[depth] += 0.5 * count
@@ -294,8 +315,10 @@ class Planner:
 
     @cached_property
     def _short_couplings(self) -> set[frozenset[Index]]:
+        tiled = self.nest.tasks[0].tiled.keys()
         linked = (c.indices.intersection(self.nest.indices) for c in self.nest.conditions)
-        return {indices for indices in linked if len(indices) > 1 and indices <= self.short.keys()}
+        short = {indices for indices in linked if len(indices) > 1 and indices <= self.short.keys()}
+        return {indices for indices in short if any(self.trips[i] < 0.8 * len(self.short[i]) for i in indices - tiled)}
 
     def _triangles(self, unroll: Unroll, vector: Index | None) -> float:
         """A condition between short loops costs masks if only some of them are unrolled, and saves work if all are."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from tensorad.ir.build import all_of, equal, is_zero, maximum, negate
+from tensorad.ir.build import all_of, any_of, equal, is_zero, maximum, negate
 from tensorad.ir.delta import tidied
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable
 from tensorad.ir.expr import Expr, Index, substitute
@@ -16,7 +16,7 @@ from tensorad.ir.program import Program, Statement, Tensor, elementwise, fresh_i
 from tensorad.optimize.demand import Region, at, coordinates
 from tensorad.optimize.temporaries import is_bound
 from tensorad.schedule.context import Context
-from tensorad.schedule.forms import on_axes
+from tensorad.schedule.forms import MAX_RESIDUES, on_axes
 from tensorad.schedule.tree import Node, Steps, Task, identity, write_conditions
 
 Order = Sequence[str | Recurrence]
@@ -62,25 +62,41 @@ def _initialised(tensor: Tensor, times: Sequence[int], region: Region, facts: Se
             otherwise = tidied(fill.where(negate(all_of(*at(sometimes, tensor, indices)))), facts)
             fills = [Task(tensor, otherwise, initial=True)] if otherwise else []
             return [*fills, replace(task, initial=True), *(other for other in tasks if other is not task)]
+    strided = [task for task in tasks if not task.statement.is_gather]
+    if 1 < len(strided) <= MAX_RESIDUES and _cover_together(strided, region, facts):
+        return [*(replace(task, initial=True) for task in strided), *(task for task in tasks if task not in strided)]
     return [Task(tensor, fill, initial=True), *tasks]
 
 
 def _covers(task: Task, region: Region, facts: Sequence[Expr]) -> bool:
     """Whether the indices on the left reach each element of the region exactly once."""
     tensor, statement = task.tensor, task.statement
+    if not statement.is_gather:
+        return _cover_together([task], region, facts)
     own = write_conditions(statement)
-    if statement.is_gather:
-        wanted = (tensor.contains(statement.subscripts), *at(region, tensor, statement.subscripts))
-        return all(map(is_bound, own)) and implies((*facts, *wanted), all_of(*own))
-    if not all(is_affine(expr) and not expr.has_reads for expr in (*statement.subscripts, *own)):
-        return False
-    written = [index for index in statement.indices if index not in statement.reduced]
-    twin = replace(statement, conditions=own).rename({index: Index(f"#{index.name}'") for index in written})
-    collide = (*own, *twin.conditions, *map(equal, statement.subscripts, twin.subscripts))
-    if not implies(collide, all_of(*(equal(index, Index(f"#{index.name}'")) for index in written))):
-        return False
+    wanted = (tensor.contains(statement.subscripts), *at(region, tensor, statement.subscripts))
+    return all(map(is_bound, own)) and implies((*facts, *wanted), all_of(*own))
+
+
+def _cover_together(tasks: Sequence[Task], region: Region, facts: Sequence[Expr]) -> bool:
+    """The same for any affine subscripts, and for statements that take turns, as the even and odd elements do."""
+    tensor = tasks[0].tensor
     wanted = (*facts, tensor.contains(coordinates(tensor)), *region)
-    return implies(wanted, exists(written, (*own, *map(equal, statement.subscripts, coordinates(tensor))), wanted))
+    images: list[Expr] = []
+    for statement in (task.statement for task in tasks):
+        own = write_conditions(statement)
+        if not all(is_affine(expr) and not expr.has_reads for expr in (*statement.subscripts, *own)):
+            return False
+        twins = {index: Index(f"#{index.name}'") for index in statement.indices if index not in statement.reduced}
+        twin = replace(statement, conditions=own).rename(twins)
+        collide = (*own, *twin.conditions, *map(equal, statement.subscripts, twin.subscripts))
+        image = exists(list(twins), (*own, *map(equal, statement.subscripts, coordinates(tensor))), wanted)
+        if not implies(collide, all_of(*map(equal, twins, twins.values()))) or satisfiable(
+            (*wanted, image, any_of(*images))
+        ):
+            return False
+        images.append(image)
+    return implies(wanted, any_of(*images))
 
 
 def _steps(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from tensorad.emit.c.expressions import ATOM, CONJUNCTION, PRODUCT, SCALAR_TYPES, SUM, Expressions, Text, call, infix
+from tensorad.emit.c.expressions import CONJUNCTION, PRODUCT, SCALAR_TYPES, SUM, Expressions, Text, call, infix
 from tensorad.emit.c.names import Names
 from tensorad.ir.build import TRUE, all_of, conjuncts
 from tensorad.ir.expr import Const, Expr, Index, Kind, Variable
@@ -126,7 +126,11 @@ def _write(update: Update, spelling: Expressions) -> None:
 
     def fold(result: Text | None) -> Text:
         for condition, value in update.terms:
-            if result is not None and result.level > ATOM and (condition is not TRUE or len(result.code) > 60):
+            if (
+                result is not None
+                and not result.code.isidentifier()
+                and (condition is not TRUE or len(result.code) > 60)
+            ):
                 result = spelling.named(result, "ta_vec" if vectors else SCALAR_TYPES[max(kind, Kind.INT)])
             term = spell(value)
             new = term if result is None else combined(update.reduction, kind, result, term, vectors)
