@@ -53,12 +53,17 @@ def _out_of_bounds(read, bad, subscript, *sources):
     return IndexError(f"{read} is out of bounds: the subscript is {there(subscript)}{cause}")
 
 
+def _ends(span):
+    """A range is given as a slice, or as its end if it starts at 0."""
+    return (span.start, span.stop) if isinstance(span, slice) else (0, span)
+
+
 def _blocks(*ranges, for_blas=False):
-    """Cuts a box into tuples of slices, whose temporaries stay in cache. A range is (start, stop) or stop.
+    """Cuts a box into tuples of slices, so that temporaries stay in cache.
 
     NumPy is slow along short innermost axes, so where there is enough other work those go one element at a time.
     """
-    ranges = [each if isinstance(each, tuple) else (0, each) for each in ranges]
+    ranges = list(map(_ends, ranges))
     lengths = [max(int(stop - start), 0) for start, stop in ranges]
     room, steps, thin = (1 << 17 if for_blas else 1 << 15), [], not for_blas
     for axis, length in reversed(list(enumerate(lengths))):
@@ -125,16 +130,33 @@ def _scatter(ufunc, array, subscripts, values):
     return ufunc.at(array.reshape(-1), flat, values.astype(array.dtype, copy=False))
 
 
-def _strided(array, origin, *axes):
-    """A view that starts at `array[origin]`. An axis is (length, steps): how far it moves along each of the array's."""
-    shape = [max(length, 0) for length, _ in axes]
-    strides = [sum(step * stride for step, stride in zip(steps, array.strides, strict=True)) for _, steps in axes]
-    for axis, (start, extent) in enumerate(zip(origin, array.shape, strict=True)):
-        moves = [(length - 1) * steps[axis] for length, steps in axes]
-        if start + sum(min(move, 0) for move in moves) < 0 or start + sum(max(move, 0) for move in moves) >= extent:
-            raise ValueError("a strided view must lie within its array")
+def _strided(array, offsets, *axes):
+    """The view `array[offsets + i*steps + ...]`, with an axis for each (range of i, steps)."""
+    origin, lowest, highest = (np.array(offsets) for _ in range(3))
+    shape, strides = [], []
+    for span, steps in axes:
+        start, stop = _ends(span)
+        first, last = np.multiply(steps, start), np.multiply(steps, stop - 1)
+        origin, lowest, highest = origin + first, lowest + np.minimum(first, last), highest + np.maximum(first, last)
+        shape.append(stop - start)
+        strides.append(np.dot(steps, array.strides))
+    if lowest.min() < 0 or (highest >= array.shape).any():
+        raise ValueError("a strided view must lie within its array")
     corner = array[tuple(slice(start, None) for start in origin)]
     return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=False)
+
+
+def _select(mask, values, otherwise):
+    """`np.where` for a mask that is smaller than the values, and often all true."""
+    return values if mask.all() else np.where(mask, values, otherwise)
+
+
+def _running(ufunc, values, axis, counts, identity):
+    """The reductions of the first `counts` values along an axis, which the axes of `counts` replace."""
+    shape = (*values.shape[:axis], 1, *values.shape[axis + 1 :])
+    padded = np.concatenate([np.full(shape, identity, values.dtype), values], axis)
+    wide = np.promote_types(values.dtype, np.float64) if values.dtype.kind in "fc" else None
+    return ufunc.accumulate(padded, axis, wide).astype(values.dtype, copy=False).take(counts, axis, mode="clip")
 
 
 def _contract(spec, *operands, masks=0):
@@ -142,6 +164,14 @@ def _contract(spec, *operands, masks=0):
     inputs, output = spec.split("->")
     terms = list(zip(inputs.split(","), operands, strict=True))
     extents = {label: extent for labels, array in terms for label, extent in zip(labels, array.shape, strict=True)}
+
+    terms, conditions = terms[: len(terms) - masks], terms[len(terms) - masks :]
+    for labels, mask in conditions:
+        if hosts := [n for n, term in enumerate(terms) if set(labels) <= set(term[0])]:
+            host = min(hosts, key=lambda n: terms[n][1].size)
+            terms[host] = terms[host][0], np.where(_aligned(labels, mask, terms[host][0]), terms[host][1], 0)
+        else:
+            terms.append((labels, mask.astype(operands[0].dtype)))
 
     def needed(pair):
         elsewhere = output + "".join(labels for n, (labels, _) in enumerate(terms) if n not in pair)
@@ -154,11 +184,11 @@ def _contract(spec, *operands, masks=0):
         pair = min(itertools.combinations(range(len(terms)), 2), key=growth) if len(terms) > 2 else (0, 1)
         product = _contract_pair(*terms[pair[0]], *terms[pair[1]], needed(pair), extents)
         terms = [term for n, term in enumerate(terms) if n not in pair] + [product]
-    labels, result = terms[0]
+    labels, result = _reduced(*terms[0], output)
     result = result.transpose([labels.index(label) for label in output])
     if masks and not np.isfinite(result).all():  # perhaps 0 * inf, from a term that is not selected
-        return _sum_selected(inputs.split(","), output, operands, masks, extents)
-    return result
+        result = _sum_selected(inputs.split(","), output, operands, masks, extents)
+    return result[()]
 
 
 def _contract_pair(a_labels, a, b_labels, b, needed, extents):
@@ -174,14 +204,14 @@ def _contract_pair(a_labels, a, b_labels, b, needed, extents):
     rows, columns = [n for n in a_labels if n not in b_labels], [n for n in b_labels if n not in a_labels]
     labels = "".join(batch + rows + columns)
     height, depth, width = (math.prod(extents[label] for label in group) for group in (rows, inner, columns))
-    if depth == 1 or height * width == 1:
-        dtype = np.result_type(a, b)
-        if dtype.char in "fF" and depth > 1024:  # only `sum` adds pairwise, which single precision needs
-            whole = labels + "".join(inner)
-            product = _aligned(a_labels, a, whole) * _aligned(b_labels, b, whole)
-            return labels, np.asarray(product.sum(tuple(range(len(labels), len(whole)))))
-        if batch or depth == 1:
-            return labels, np.asarray(np.einsum(f"{a_labels},{b_labels}->{labels}", a, b, dtype=dtype))
+    # Of the ways to add up a long dot product, only `sum` works pairwise, which single precision needs.
+    if depth == 1 or (height * width == 1 and depth > 4096 and np.result_type(a, b).char in "fF"):
+        whole = labels + "".join(inner)
+        product = _aligned(a_labels, a, whole) * _aligned(b_labels, b, whole)
+        summed = product if depth == 1 else product.sum(tuple(range(len(labels), len(whole))))
+        return labels, summed.reshape([extents[label] for label in labels])
+    if height * width == 1 and (batch or not (a.flags.c_contiguous and b.flags.c_contiguous)):
+        return labels, np.einsum(f"{a_labels},{b_labels}->{labels}", a, b)
     product = _matrices(a_labels, a, batch, rows, inner) @ _matrices(b_labels, b, batch, inner, columns)
     return labels, product.reshape([extents[label] for label in labels])
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tensorad.emit.numpy.code import Axes, Value, View, listed
 from tensorad.emit.numpy.frames import Range
 from tensorad.ir.build import all_of, at_most, equal, in_range, linear_form, maximum
-from tensorad.ir.expr import Apply, Const, Expr, Index
+from tensorad.ir.expr import Apply, Const, Expr, Index, substitute
 from tensorad.ir.loops import solve_for
 from tensorad.ir.program import Tensor
 
@@ -60,25 +60,22 @@ class Access:
     def _slice(self, along: Range, subscript: Expr, extent: Expr) -> str | None:
         scope = self.scope
         step, offset = solve_for(along.index, subscript)
-        if step == 1 and offset is Const(0) and covers(scope, along, extent):
-            return ":"
-        if not step or not scope.is_implied(in_range(subscript, extent)):
-            return None
         first, last = step * along.lower + offset, step * (along.upper - 1) + offset
         stop = last + (1 if step > 0 else -1)
-        if step < 0:
-            scope.assumes_points = True
-            if stop is Const(-1):
-                return f"{'' if first is extent - 1 else scope.scalar(first)}::{step}"
-            return f"{scope.scalar(first)}:{scope.scalar(stop)}:{step}" if scope.holds(at_most(0, stop)) else None
+        if step == 1 and offset is Const(0) and covers(scope, along, extent):
+            return ":"
         gap = extent - stop
         if step == 1 and isinstance(first, Const) and isinstance(gap, Const) and min(first.value, gap.value) >= 0:
             return f"{first.value or ''}:{-gap.value or ''}"  # right even if the range is empty
-        if step != 1 or not scope.is_certain(all_of(at_most(0, first), at_most(first, stop), at_most(stop, extent))):
-            scope.assumes_points = True
-        start, end = "" if first is Const(0) else scope.scalar(first), "" if stop is extent else scope.scalar(stop)
-        if step == 1 and start.endswith(".start") and end == start.removesuffix("start") + "stop":
-            return scope.names.variable(along.index) if first is along.lower else f"{start}:{end}"
+        is_safe = step == 1 and scope.is_certain(all_of(at_most(0, first), at_most(first, stop), at_most(stop, extent)))
+        if not is_safe and not (step and scope.holds(in_range(subscript, extent))):
+            return None
+        if step == 1 and offset is Const(0) and (name := scope.slice_name(along)):
+            return name
+        if step < 0 and stop is not Const(-1) and not scope.holds(at_most(0, stop)):
+            return None
+        start = "" if first is (Const(0) if step > 0 else extent - 1) else scope.scalar(first)
+        end = "" if stop is (extent if step > 0 else Const(-1)) else scope.scalar(stop)
         return f"{start}:{end}" if step == 1 else f"{start}:{end}:{step}"
 
     def _in_bounds(self) -> bool:
@@ -120,15 +117,12 @@ class Access:
 
     def _windows(self) -> Value:
         scope = self.scope
-        scope.assumes_points = True
-        ranges = [scope.box[axis] for axis in scope.axes_of(*self.subscripts)]
-        slopes = [[solve_for(along.index, subscript)[0] for subscript in self.subscripts] for along in ranges]
-        origin = list(self.subscripts)
-        for along, steps in zip(ranges, slopes, strict=True):
-            origin = [at + step * (along.lower - along.index) for at, step in zip(origin, steps, strict=True)]
-        axes = (f"({scope.scalar(along.length)}, {listed(steps)})" for along, steps in zip(ranges, slopes, strict=True))
-        code = f"_strided({self.view.array}, {listed(map(scope.scalar, origin))}, {', '.join(axes)})"
-        return Value(code, tuple(along.index for along in ranges), fresh=False)
+        axes = scope.axes_of(*self.subscripts)
+        offsets = (substitute(subscript, dict.fromkeys(axes, Const(0))) for subscript in self.subscripts)
+        steps = ([solve_for(axis, subscript)[0] for subscript in self.subscripts] for axis in axes)
+        moves = (f"({scope.span(scope.box[axis])}, {listed(step)})" for axis, step in zip(axes, steps, strict=True))
+        code = f"_strided({self.view.array}, {listed(map(scope.scalar, offsets))}, {', '.join(moves)})"
+        return Value(code, axes, fresh=False)
 
     @property
     def is_direct(self) -> bool:
@@ -144,9 +138,11 @@ class Access:
         if not self.is_direct:
             subscripts = listed(scope.value(subscript).aligned(self.axes).code for subscript in self.subscripts)
             return f"_scatter({ufunc}, {self.view.array}, {subscripts}, {value.aligned(self.axes).code})"
+        if operator == "+=" and value.opposite:
+            operator, value = "-=", value.opposite
         code = self._rolled(value, 1).aligned(self.axes).code
         target = self._indexed() if self.indirect else str(self.view)
-        if operator in ("+=", "*="):
+        if operator in ("+=", "-=", "*="):
             return f"{target} {operator} {code}"
         whole = "[...]" if self.tensor.rank and target == self.view.array else ""
         return f"{target}{whole} = {code if operator == '=' else f'{ufunc}({target}, {code})'}"

@@ -11,9 +11,9 @@ from tensorad.emit.numpy.code import Axes, Level, Lines, Value, listed
 from tensorad.emit.numpy.expressions import DTYPES, Scope
 from tensorad.emit.numpy.frames import Frame, Range
 from tensorad.emit.numpy.pieces import Piece, overlap
-from tensorad.emit.numpy.products import Contribution, combiner
+from tensorad.emit.numpy.products import Contribution, combiner, has_windows
 from tensorad.ir.build import all_of, at_most, equal, less, linear_form
-from tensorad.ir.expr import Const, Expr, Index, Kind, Read, Variable, postorder, reads
+from tensorad.ir.expr import Const, Expr, Index, Kind, Read, postorder
 from tensorad.ir.program import Reduction, Tensor
 
 MAX_COMPARED = 8  # pieces of one tensor that are searched for an overlap
@@ -45,44 +45,62 @@ class Block:
         self.lines: Lines = scope.lines
         self.in_loop = bool(frame.taps) or any(condition.indices for condition in scope.known)
         self.blocked: Axes = ()
+        self.may_define = False
         self.defined: list[Tensor] = []
 
     def write(self) -> None:
         scope, frame = self.scope, self.frame
+        is_flat = not frame.taps and not any(map(self._needs_name, frame.box))
         with ExitStack() as nest:
-            self._enter_if(nest, frame.entry)
+            self._enter_if(nest, () if is_flat else frame.entry)
             for tap in frame.taps:
-                nest.enter_context(
-                    self.lines.under(f"for {scope.names.variable(tap.index)} in {python_range(scope, tap)}")
-                )
+                header = f"for {scope.names.variable(tap.index)} in {python_range(scope, tap)}"
+                nest.enter_context(self.lines.under(header))
                 scope.known += tap.bounds
             self._enter_if(nest, frame.tests)
-            box = [self._named(along) for along in frame.box]
-            # Evaluated first, so that any temporary of its own comes before the test.
-            tests = {along.index: less(along.lower, along.upper) for along in box}
-            codes = {index: scope.scalar(test) for index, test in tests.items() if not scope.is_certain(test)}
-            start = len(self.lines)
-            self._write_box(box)
-            if scope.assumes_points and (needed := [code for i, code in codes.items() if i not in self.blocked]):
-                self.lines.indent(start, "if " + " and ".join(dict.fromkeys(needed)))
-                if self.defined:
-                    with self.lines.under("else"):
-                        outside = Scope(scope.names, scope.tensors, (), self.lines)
-                        for tensor in self.defined:
-                            self.lines.add(self.storage.allocation(outside, tensor))
+            self.may_define = is_flat or not (frame.entry or frame.taps)
+            self._write_guarded(frame.entry if is_flat else ())
+
+    def _write_guarded(self, conditions: Sequence[Expr]) -> None:
+        """The box, under these conditions and under a test of each axis that turns out to need some points."""
+        scope = self.scope
+        box = [self._named(along) if self._needs_name(along) else along for along in self._in_memory_order()]
+        tests = [scope.value(condition).at(Level.AND) for condition in conditions]
+        scope.known += conditions
+        filled = {along.index: less(along.lower, along.upper) for along in box}
+        doubtful = {axis: scope.scalar(test) for axis, test in filled.items() if not scope.is_certain(test)}
+        start = len(self.lines)
+        self._write_box(box)
+        tests += [test for axis, test in doubtful.items() if axis in scope.nonempty and axis not in self.blocked]
+        if tests:
+            self.lines.indent(start, "if " + " and ".join(dict.fromkeys(tests)))
+        if tests and self.defined:
+            with self.lines.under("else"):
+                outside = Scope(scope.names, scope.tensors, (), self.lines)
+                for tensor in self.defined:
+                    self.lines.add(self.storage.allocation(outside, tensor))
+
+    def _accesses(self) -> list[tuple[Expr, ...]]:
+        statements = [piece.statement for piece in self.pieces]
+        return [each for s in statements for each in (s.subscripts, *(read.args for read in s.reads))]
+
+    def _in_memory_order(self) -> list[Range]:
+        """The box, with the axes last that are only ever the last of a tensor."""
+        outer = {index for subscripts in self._accesses() for each in subscripts[:-1] for index in each.indices}
+        return sorted(self.frame.box, key=lambda along: along.index not in outer)
 
     def _enter_if(self, nest: ExitStack, conditions: Sequence[Expr]) -> None:
         if conditions:
             nest.enter_context(self.lines.under(f"if {self.scope.scalar(all_of(*conditions))}"))
             self.scope.known += conditions
 
-    def _named(self, along: Range) -> Range:
-        """The same range; as a slice with the index's name, if its ends take some computing."""
+    def _needs_name(self, along: Range) -> bool:
+        """Whether its ends take some computing. A list of points uses the index's name for an array."""
         terms = (term for end in (along.lower, along.upper) for term in linear_form(end)[0])
-        if self.frame.ragged or all(
-            isinstance(term, Variable) or not (term.indices or term.has_reads) for term in terms
-        ):
-            return along
+        return not self.frame.ragged and any(term.has_reads or (term.indices and term.args) for term in terms)
+
+    def _named(self, along: Range) -> Range:
+        """The same range, as a slice with the index's name."""
         scope, named = self.scope, _as_slice(along.index)
         ends = f"{scope.scalar(along.lower)}, {scope.scalar(along.upper)}"
         self.lines.add(f"{scope.names.variable(along.index)} = slice({ends})")
@@ -101,6 +119,7 @@ class Block:
             roots = [root for part in parts.values() for root in part.roots]
             roots += [root for piece in checks for root in (all_of(*self.frame.masks), piece.statement.body)]
             self._enter_blocks(nest, roots, list(parts.values()))
+            scope.index_arrays_are_named = not self.frame.ragged
             scope.will_need([*roots, *(subscript for piece in parts for subscript in piece.statement.subscripts)])
             for piece in self.pieces:
                 if piece in parts:
@@ -120,23 +139,20 @@ class Block:
     def _enter_blocks(self, nest: ExitStack, roots: Sequence[Expr], parts: Sequence[Contribution]) -> None:
         """Cuts the box into blocks if a temporary would be larger than any tensor that is read or written."""
         scope = self.scope
-        accesses = [read.args for read in reads(*roots)] + [piece.statement.subscripts for piece in self.pieces]
-        stored = [set(scope.axes_of(*args)) for args in accesses if _is_plain(scope, args)]
+        stored = [set(scope.axes_of(*args)) for args in self._accesses() if _is_plain(scope, args)]
         sizes = [set(scope.axes_of(root)) for root in roots] + [set(part.kept) for part in parts]
         large = [axes for axes in sizes if len(axes) > 1 and not any(axes <= each for each in stored)]
         if not large or scope.points:
             return
         self.blocked = tuple(axis for axis in scope.axes if any(axis in axes for axes in large))
-        for_blas = any(part.is_contraction for part in parts) and set(scope.axes) not in large
+        contractions = [part for part in parts if part.is_contraction]
+        for_blas = any(set(scope.axes) not in large or has_windows(scope, part.operands) for part in contractions)
         ranges = [scope.box[axis] for axis in self.blocked]
-        arguments = [
-            scope.scalar(each.upper) if each.lower is Const(0) else listed(map(scope.scalar, (each.lower, each.upper)))
-            for each in ranges
+        slices = [
+            _as_slice(Index(f"{each.index.name}#block") if scope.slice_name(each) else each.index) for each in ranges
         ]
-        slices = [_as_slice(axis if each.lower is not _as_slice(axis).lower else Index(f"{axis.name}#block"))
-                  for axis, each in zip(self.blocked, ranges, strict=True)]  # fmt: skip
-        targets = ", ".join(scope.scalar(each.lower).removesuffix(".start") for each in slices)
-        header = f"for {targets} in _blocks({', '.join(arguments)}{', for_blas=True' * for_blas})"
+        targets = ", ".join(scope.names.variable(each.index) for each in slices)
+        header = f"for {targets} in _blocks({', '.join(map(scope.span, ranges))}{', for_blas=True' * for_blas})"
         nest.enter_context(self.lines.under(header))
         for each, block in zip(ranges, slices, strict=True):
             scope.known += at_most(each.lower, block.lower), less(block.lower, block.upper)
@@ -160,7 +176,7 @@ class Block:
     def _is_whole(self, piece: Piece, value: Value) -> bool:
         """Whether the value is the whole tensor."""
         frame, statement, box = self.frame, piece.statement, self.scope.box
-        if frame.entry or frame.taps or frame.ragged or self.blocked or not statement.is_gather:
+        if not self.may_define or frame.ragged or self.blocked or not statement.is_gather:
             return False
         if any(read.tensor == piece.tensor.name for read in statement.reads):
             return False
@@ -172,7 +188,7 @@ class Block:
         tensor = piece.tensor
         value = value.transposed(tuple(index for index in piece.statement.subscripts if isinstance(index, Index)))
         if not tensor.rank:
-            is_scalar = tensor.kind >= Kind.REAL and not value.code.startswith(("_contract", "np.where"))
+            is_scalar = tensor.kind >= Kind.REAL and not value.code.startswith("np.where")
             code = value.code if is_scalar else f"{DTYPES[tensor.kind]}({value.code})"
         else:
             code = value.code if value.fresh else f"{value.at(Level.ATOM)}.copy()"
@@ -182,7 +198,7 @@ class Block:
 
     def _check(self, piece: Piece) -> None:
         scope, statement = self.scope, piece.statement
-        scope.assumes_points = True
+        scope.nonempty.update(scope.axes)
         bad = scope.value(all_of(*self.frame.masks))
         bad = self.lines.named(bad) if bad.fresh and self.frame.masks else bad
         sources = list(_sources(statement.body)) or [read for c in statement.conditions for read in _sources(c)]

@@ -57,6 +57,7 @@ class Value:
     level: Level = Level.ATOM
     fresh: bool = True
     view: View | None = None
+    opposite: Value | None = None  # what it is the negative of
 
     def at(self, level: int) -> str:
         """The code, in brackets if it binds more loosely than this."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tensorad.emit.numpy.access import Access
 from tensorad.emit.numpy.code import Axes, Level, Lines, Value
@@ -36,7 +38,7 @@ class Scope:
     """A place in the code: what each index is there, and what is known about it.
 
     `known` holds whenever the code runs. The bounds of `box` hold at each of its points, of which there may be none;
-    code that is right only if there are some sets `assumes_points`.
+    code that is right only if some axes are not empty adds them to `nonempty`.
     """
 
     def __init__(self, names: Names, tensors: Mapping[str, Tensor], known: Iterable[Expr], lines: Lines) -> None:
@@ -44,7 +46,8 @@ class Scope:
         self.axes: Axes = ()
         self.box: dict[Index, Range] = {}
         self.points: dict[Index, Index] = {}  # the indices that are arrays, each with the axis that it lies along
-        self.assumes_points = False
+        self.nonempty: set[Index] = set()
+        self.index_arrays_are_named = False
         self._point_bounds: list[Expr] = []
         self._values: dict[Expr, Value] = {}
         self._uses: Counter[Expr] = Counter()
@@ -67,7 +70,7 @@ class Scope:
     def will_need(self, roots: Iterable[Expr]) -> None:
         """Announces the expressions to come, so that what they share is computed once."""
         roots = list(roots)
-        self._uses = Counter([*roots, *(arg for node in postorder(*roots) for arg in node.args)])
+        self._uses = Counter([*roots, *(arg for node in postorder(*roots) for arg in set(node.args))])
 
     def axes_of(self, *exprs: Expr) -> Axes:
         found = {self.points.get(index, index) for expr in exprs for index in expr.indices}
@@ -82,15 +85,29 @@ class Scope:
 
     def holds(self, condition: Expr) -> bool:
         """`is_implied`, for code that then relies on it."""
-        if not self.axes_of(condition) and self.is_certain(condition):
-            return True
-        implied = self.is_implied(condition)
-        self.assumes_points |= implied
-        return implied
+        own = (bound for axis in self.axes_of(condition) if axis in self.box for bound in self.box[axis].bounds)
+        if not self.points and implies((*self.known, *own), condition):
+            self.nonempty.update(self.axes_of(condition))
+        elif self.is_implied(condition):
+            self.nonempty.update(self.axes)
+        else:
+            return False
+        return True
 
     def length(self, axis: Index) -> str:
-        self.assumes_points = True
+        self.nonempty.add(axis)
         return self.scalar(self.box[axis].length) if axis in self.box else f"{self.names.variable(axis)}.size"
+
+    def span(self, along: Range) -> str:
+        """A range as the helpers take it: a slice, or its end if it starts at 0."""
+        if along.lower is Const(0):
+            return self.scalar(along.upper)
+        return self.slice_name(along) or f"slice({self.scalar(along.lower)}, {self.scalar(along.upper)})"
+
+    def slice_name(self, along: Range) -> str | None:
+        """The variable that holds this range as a slice, if there is one."""
+        is_named = isinstance(along.lower, Index) and along.lower.name.endswith(".start")
+        return self.scalar(along.lower).removesuffix(".start") if is_named else None
 
     def scalar(self, expr: Expr) -> str:
         return self.value(expr).code
@@ -105,7 +122,8 @@ class Scope:
             if node not in self._values:
                 value = self._compute(node)
                 shared = self._uses[node] > 1 and value.fresh and (value.axes or (node.kind >= Kind.REAL and node.args))
-                self._values[node] = self.lines.named(value) if shared or len(value.code) > MAX_WIDTH else value
+                is_long = len(value.code) > MAX_WIDTH and node is not expr
+                self._values[node] = self.lines.named(value) if shared or is_long else value
         return self._values[expr]
 
     def aligned(self, values: Sequence[Value]) -> tuple[list[Value], Axes]:
@@ -133,7 +151,11 @@ class Scope:
             case Index() if node in self.box:
                 along = self.box[node]
                 ends = (along.upper,) if along.lower is Const(0) else (along.lower, along.upper)
-                return Value(f"np.arange({', '.join(map(self.scalar, ends))})", (node,))
+                code = f"np.arange({', '.join(map(self.scalar, ends))})"
+                if not self.index_arrays_are_named or self.slice_name(along):
+                    return Value(code, (node,))
+                self.lines.add(f"{self.names.variable(node)} = {code}")
+                return Value(self.names.variable(node), (node,), fresh=False)
             case Variable():
                 return Value(self.names.variable(node), self.axes_of(node), fresh=False)
             case Affine():
@@ -166,6 +188,8 @@ class Scope:
             symbol, constant = ">", constant + 1
         left, right = ({term: sign * c for term, c in terms.items() if sign * c > 0} for sign in (1, -1))
         sides = self._linear(left, max(constant, 0)), self._linear(right, max(-constant, 0))
+        if any(term.indices for term in right) and not any(term.indices for term in left):  # i < N, not N > i
+            return self.infix(symbol.replace(">", "<"), Level.COMPARISON, *reversed(sides))
         return self.infix(symbol, Level.COMPARISON, *sides)
 
     def _condition(self, node: Apply) -> Value:
@@ -205,9 +229,13 @@ class Scope:
             args[0] = self.typed(node.args[0])  # Python's own numbers raise errors, and NumPy makes them double
         if op in ("floordiv", "mod") and not self.holds(at_most(1, node.args[1])):
             return self.call("np.floor_divide" if op == "floordiv" else "np.mod", *args)
+        if op == "mul" and node.args[0] is node.args[1]:
+            return Value(f"{args[0].at(Level.ATOM)} ** 2", args[0].axes, Level.POWER)
         if op in _INFIX:
             return self.infix(*_INFIX[op], *args)
         match op:
+            case "neg" if re.match(r"[\d.e+-]+ \* ", args[0].code) and args[0].level is Level.PRODUCT:
+                return replace(negated(args[0]), code=f"-{args[0].code}", level=Level.PRODUCT)  # one pass, not two
             case "neg":
                 return negated(args[0])
             case "pow":
@@ -225,7 +253,7 @@ class Scope:
 
 
 def negated(value: Value) -> Value:
-    return Value(f"-{value.at(Level.UNARY)}", value.axes, Level.UNARY)
+    return Value(f"-{value.at(Level.UNARY)}", value.axes, Level.UNARY, opposite=value)
 
 
 def literal(constant: complex) -> Value:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tensorad.emit.numpy.pieces import factors
 from tensorad.ir.build import at_most, conjuncts, less, linear_form
 from tensorad.ir.domain import implies, is_affine
-from tensorad.ir.expr import Apply, Const, Expr, Index, sizes
+from tensorad.ir.expr import Apply, Const, Expr, Index, Read, sizes
 from tensorad.ir.loops import Loop, UnboundedError, inequalities, loop_nest, solve_for
 from tensorad.ir.program import Statement
 
@@ -125,12 +125,17 @@ def _taps(statement: Statement) -> list[Index]:
     written = coupled(statement.subscripts)
     read = coupled(subscript for each in statement.reads for subscript in each.args)
     linking = [c.indices for c in statement.conditions if not c.has_reads]
-    is_product = bool(statement.reduced) and sum(factor.has_reads for factor in factors(statement.body)[1]) > 1
+    # Where some index is not in the windows, BLAS uses each of them many times, which repays copying them.
+    reused = any(
+        coupled(each.args) and not each.indices.issuperset(own)
+        for each in factors(statement.body)[1]
+        if isinstance(each, Read)
+    )
     taps: list[Index] = []
     for group in dict.fromkeys(written + read):
         while len(free := group.difference(taps)) > 1:
             tap = min((index for index in own if index in free), key=preference)
-            is_short = preference(tap) <= (0, SHORT) and tap in statement.reduced and not is_product
+            is_short = preference(tap) <= (0, SHORT) and bool(statement.reduced) and not reused
             if not (is_short or group in written or any(len(free & link) > 1 for link in linking)):
                 break
             taps.append(tap)
@@ -142,6 +147,7 @@ def _frame(statement: Statement, taps: Sequence[Index], known: Sequence[Expr]) -
     vectors = [index for index in statement.indices if index not in taps]
     entry = tuple(c for c in conditions if c.indices.isdisjoint(statement.indices))
     varying = [c for c in conditions if c not in entry]
+    entry = tuple(c for c in entry if not implies(known, c))
     loops = tuple(_hull(tap, [*taps[n:], *vectors], varying) for n, tap in enumerate(taps))
     context = [*known, *entry, *(bound for loop in loops for bound in loop.bounds)]
     tests = tuple(c for c in varying if c.indices.isdisjoint(vectors) and not implies(context, c))

@@ -54,10 +54,22 @@ def _plain(tensor: Tensor, statement: Statement, known: Sequence[Expr]) -> State
     statement = solve_equalities(statement)
     inside = (part for part in conjuncts(tensor.contains(statement.subscripts)) if not part.has_reads)
     doubtful = [part for part in inside if not implies((*known, *statement.conditions), part)]
-    plain = tidied(statement.where(*doubtful), known)
+    statement = statement.where(*doubtful)
+    context = (*known, *statement.conditions)
+    plain = tidied(replace(statement, conditions=tuple(_one_sided(c, context) for c in statement.conditions)), known)
     if plain is not None and tensor.reduction is Reduction.SUM and isinstance(plain.body, Const):
         return plain if plain.body.value else None
     return plain
+
+
+def _one_sided(condition: Expr, context: Sequence[Expr]) -> Expr:
+    """i != j is i > j, where i >= j."""
+    match condition:
+        case Apply("not", (Apply("eq0", (gap,)),)):
+            return next(
+                (nonnegative(side - 1) for side in (gap, -gap) if implies(context, nonnegative(side))), condition
+            )
+    return condition
 
 
 def _guarded(term: Expr) -> tuple[Expr, Expr]:
@@ -106,12 +118,15 @@ def _by_terms(statement: Statement) -> list[Statement]:
 
 def factors(product: Expr) -> tuple[bool, list[Expr]]:
     """Whether a product is negated, and its factors. A divisor with fewer indices counts as its reciprocal."""
-    negated, found, pending, seen = False, [], [product], set()
+    found: list[Expr] = []
+    negated, pending, seen = False, [product], set()
     while pending:
         match node := pending.pop():
             case Apply("neg", (inner,)):
                 negated = not negated
                 pending.append(inner)
+            case Apply("mul", (a, b)) if a is b:
+                found += (a, b)
             case Apply("mul", (a, b)) if node not in seen:
                 pending += (b, a)
             case Apply("div", (a, b)) if node not in seen and a.indices and b.indices != node.indices:

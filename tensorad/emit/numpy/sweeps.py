@@ -32,6 +32,13 @@ class Window:
         return tuple(mod(s, self.length) if axis == self.axis else s for axis, s in enumerate(subscripts))
 
 
+@dataclass(frozen=True)
+class Wave(Recurrence):
+    """A recurrence and the one `inner` to it, as one loop over their diagonals."""
+
+    inner: Recurrence
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """A Python loop with `lower <= step < upper`, in which `tensors` are computed."""
@@ -62,12 +69,13 @@ class Schedule:
     def __init__(self, program: Program) -> None:
         checks = {t.name: t for t in program.tensors.values() if t.reduction is Reduction.FAULT}
         self.program = replace(program, tensors={**checks, **program.tensors})  # checks run as early as they can
-        steps = evaluation_order(self.program)
-        recurrences = [step for step in steps if isinstance(step, Recurrence)]
-        self.waves = {id(each) for each in recurrences if self._is_wave(each)}
-        self.windows = {
-            name: window for each in recurrences if id(each) not in self.waves for name, window in self._windows(each)
-        }
+        self.windows: dict[str, Window] = {}
+        self.tensors = dict(program.tensors)
+        steps = [
+            self._widest(step) if isinstance(step, Recurrence) else step for step in evaluation_order(self.program)
+        ]
+        rolling = (step for step in steps if isinstance(step, Recurrence) and not isinstance(step, Wave))
+        self.windows = {name: window for step in rolling for name, window in self._windows(step)}
         self.tensors = {name: self._stored(tensor) for name, tensor in program.tensors.items()}
         self.items = list(self._items(steps, (), program.facts))
 
@@ -98,25 +106,17 @@ class Schedule:
             yield from pieces(self.tensors[name], statement, known)
 
     def _sweep(self, recurrence: Recurrence, times: Times, known: tuple[Expr, ...]) -> Sweep:
-        names = tuple(recurrence.axes)
         weights = {name: {axis: 1} for name, axis in recurrence.axes.items()}
-        steps, sign = recurrence.steps, 1
         lower: Expr = Const(0)
-        upper = self._extent(recurrence)
-        if id(recurrence) in self.waves:
-            (inner,) = steps
-            assert isinstance(inner, Recurrence)
-            steps, sign, last = (
-                inner.steps,
-                1 if inner.descending == recurrence.descending else -1,
-                self._extent(inner) - 1,
-            )
-            weights = {name: {**weights[name], inner.axes[name]: sign} for name in names}
+        upper, letter = self._extent(recurrence), self._letter(recurrence)
+        if isinstance(recurrence, Wave):
+            inner, letter = recurrence.inner, "diagonal"
+            sign, last = 1 if inner.descending == recurrence.descending else -1, self._extent(inner) - 1
+            weights = {name: {**weights[name], inner.axes[name]: sign} for name in weights}
             lower, upper = (lower, upper + last) if sign > 0 else (-last, upper)
-        letter = "diagonal" if id(recurrence) in self.waves else self._letter(recurrence)
         step = Index(f"{letter}#{len(times)}")
-        items = self._items(steps, (*times, (step, weights)), (*known, *_bounds(step, lower, upper)))
-        return Sweep(step, lower, upper, recurrence.descending, names, tuple(items))
+        items = self._items(recurrence.steps, (*times, (step, weights)), (*known, *_bounds(step, lower, upper)))
+        return Sweep(step, lower, upper, recurrence.descending, tuple(weights), tuple(items))
 
     def _extent(self, recurrence: Recurrence) -> Expr:
         return reduce(maximum, (self.program.tensors[name].shape[axis] for name, axis in recurrence.axes.items()))
@@ -136,19 +136,21 @@ class Schedule:
         groups = components(found, lambda reader: (writer for writer in found if feeds(writer, reader, known)))
         return [group[0] for group in groups] if len(groups) == len(found) else None
 
-    def _is_wave(self, outer: Recurrence) -> bool:
-        """Whether two loops can be one over diagonals, since no read lies ahead on either axis (edit distance)."""
+    def _widest(self, outer: Recurrence) -> Recurrence:
+        """Two nested loops as one, if no read lies ahead on either axis: by exchanging them, or else by diagonals."""
         inner = outer.steps[0]
         if len(outer.steps) > 1 or isinstance(inner, str) or not all(isinstance(step, str) for step in inner.steps):
-            return False
-        step = Index("#step")
-        times: Times = ((step, {name: {axis: 1} for name, axis in outer.axes.items()}),)
-        self.windows, self.tensors = {}, dict(self.program.tensors)
-        if self._without_loop(inner, times, (*self.program.facts, *_bounds(step, Const(0), self._extent(outer)))):
-            return False
+            return outer
         sign = -1 if inner.descending else 1
         dependences = dependences_among(self.program, list(outer.axes))
-        return all(implies(each.conditions, nonnegative(sign * each.distance(inner.axes))) for each in dependences)
+        if not all(implies(each.conditions, nonnegative(sign * each.distance(inner.axes))) for each in dependences):
+            return outer
+        step = Index("#step")
+        for first, second in ((outer, inner), (inner, replace(outer, steps=inner.steps))):
+            times: Times = ((step, {name: {axis: 1} for name, axis in first.axes.items()}),)
+            if self._without_loop(second, times, (*self.program.facts, *_bounds(step, Const(0), self._extent(first)))):
+                return replace(first, steps=(second,))
+        return Wave(outer.axes, outer.descending, inner.steps, inner)
 
     def _windows(self, recurrence: Recurrence) -> Iterator[tuple[str, Window]]:
         """The tensors of which the recurrence reads only recent steps, and the rest of the program only the last."""
