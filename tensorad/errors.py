@@ -1,5 +1,6 @@
 """The errors that users see. Anything else that escapes tensorad is a fault in tensorad."""
 
+import unicodedata
 from dataclasses import dataclass
 
 
@@ -12,6 +13,20 @@ class Span:
     column: int
     length: int
     text: str
+
+    def excerpt(self) -> tuple[str, str]:
+        """The line, cut short if it is long, and carets under the piece."""
+        start = self.column - 1
+        first = start - 60 if start > 100 else 0
+        before = "    " + ("..." * bool(first) + self.text[first:start]).expandtabs(4)
+        rest = self.text[start : first + 160].replace("\t", " ")
+        carets = "^" * max(_width(rest[: self.length]), 1)
+        return before + rest + "..." * (len(self.text) > first + 160), " " * _width(before) + carets
+
+
+def _width(text: str) -> int:
+    """How many columns of a terminal it takes."""
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 class TensorADError(Exception):
@@ -31,12 +46,7 @@ class CompileError(TensorADError):
     def __str__(self) -> str:
         lines = [self.message]
         if span := self.span:
-            indent = len(span.text[: span.column - 1].expandtabs(4))
-            lines = [
-                f"{span.file}:{span.line}:{span.column}: {self.message}",
-                f"    {span.text.expandtabs(4)}",
-                f"    {' ' * indent}{'^' * max(span.length, 1)}",
-            ]
+            lines = [f"{span.file}:{span.line}:{span.column}: {self.message}", *span.excerpt()]
         return "\n".join([*lines, f"hint: {self.hint}"] if self.hint else lines)
 
 
@@ -66,3 +76,7 @@ class OptionError(TensorADError, ValueError):
 
 class DerivativeError(TensorADError, AssertionError):
     """A derivative that disagrees with finite differences."""
+
+
+class SplitError(TensorADError, ValueError):
+    """A loss that cannot be computed chunk by chunk."""

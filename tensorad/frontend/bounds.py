@@ -8,25 +8,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from tensorad.errors import CompileError
 from tensorad.frontend.draft import Access
 from tensorad.frontend.extremes import direction, extreme, is_analysable
-from tensorad.frontend.ranges import Ranges, mentions
+from tensorad.frontend.ranges import Ranges, is_static, mentions
 from tensorad.frontend.scopes import Scope
-from tensorad.frontend.sizes import describe, product_facts, unclamped
+from tensorad.frontend.sizes import can_divide, describe, product_facts, unclamped
 from tensorad.frontend.surface import Element, Range
-from tensorad.ir.build import FALSE, all_of, any_of, at_most, conjuncts, equal, less, negate, never_negative
+from tensorad.ir.build import FALSE, any_of, at_most, conjuncts, in_range, less, negate
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable, witness
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, rewrite, substitute
 from tensorad.ir.program import Statement
 
 
-def check_bounds(ranges: Ranges) -> dict[Element, list[Statement]]:
-    """Proves what it can, notes the requirements, and gives the statements of each read's run-time check."""
-    faults: dict[Element, list[Statement]] = {}
+@dataclass(frozen=True)
+class Doubt:
+    """A subscript that only its run can prove: it is out of bounds where `failure` holds."""
+
+    ranges: Ranges
+    access: Access
+    domain: tuple[Expr, ...]
+    failure: Expr
+
+    def statement(self, demand: Expr) -> Statement:
+        """The check, where `demand` holds. It loops only over indices that the subscript or a run-time guard needs."""
+        subscript, domain = self.ranges.draft.subscript(self.access), conjuncts(*self.domain, demand)
+        needed = subscript.indices.union(*(condition.indices for condition in domain if not is_static(condition)))
+        indices, conditions = self.ranges.restrict(self.access.scope, domain, needed)
+        return Statement((), indices, conjuncts(*conditions, self.failure), subscript)
+
+
+def check_bounds(ranges: Ranges) -> dict[Element, list[Doubt]]:
+    """Proves what it can, notes the requirements, and gives what is left to check of each read."""
+    doubts: dict[Element, list[Doubt]] = {}
     seen: set[tuple[Expr, Expr, tuple[Expr, ...]]] = set()
-    domains = {}
+    domains: dict[Scope, tuple[Expr, ...]] = {}
     for access in ranges.draft.accesses:
         if ranges.draft.is_ordinary(access.element, access.axis):
             if access.scope not in domains:
@@ -34,13 +52,9 @@ def check_bounds(ranges: Ranges) -> dict[Element, list[Statement]]:
             check = _Check(ranges, access, domains[access.scope])
             if (key := (check.subscript, check.extent, check.domain)) not in seen:
                 seen.add(key)
-                for statement in check.run():
-                    faults.setdefault(access.element, []).append(statement)
-    return faults
-
-
-def _is_static(condition: Expr) -> bool:
-    return not condition.has_reads and is_affine(condition)
+                for doubt in check.run():
+                    doubts.setdefault(access.element, []).append(doubt)
+    return doubts
 
 
 def _as_inequalities(condition: Expr, facts: Sequence[Expr]) -> Expr:
@@ -64,7 +78,7 @@ class _Check:
         self.text, self.span = ranges.draft.spelling(access.element), ranges.draft.span(access.element)
         self.facts: tuple[Expr, ...] = ()
 
-    def run(self) -> Iterator[Statement]:
+    def run(self) -> Iterator[Doubt]:
         sides = {-1: at_most(0, self.subscript), 1: less(self.subscript, unclamped(self.extent))}
         if self.access in self.ranges.below_end:
             del sides[1]
@@ -72,10 +86,10 @@ class _Check:
             return
         self.facts = self.sizes.facts(self.subscript, self.extent, *self.domain)
         self._require_divisors()
-        doubts = [negate(side) for sign, side in sides.items() if not self._settle(sign, side)]
+        failures = [negate(side) for sign, side in sides.items() if not self._settle(sign, side)]
         # Apart, the two sides of `start[i] <= p < start[i+1]` are loops that are empty when all is well.
-        for doubt in [any_of(*doubts)] if doubts and self.subscript.has_reads else doubts:
-            yield self._fault(doubt)
+        for failure in [any_of(*failures)] if failures and self.subscript.has_reads else failures:
+            yield Doubt(self.ranges, self.access, self.domain, failure)
 
     def _proves(self, condition: Expr) -> bool:
         known = (*self.facts, *self.domain)
@@ -105,15 +119,18 @@ class _Check:
 
         In `y[i] if x[i] > 0 else 0`, a y that is too short is taken for a mistake in the shapes.
         """
-        doubtful = [condition for condition in self.domain if not _is_static(condition)]
-        if isinstance(self.subscript, Index) and not any(mentions(c, i) for c in doubtful for i in c.indices):
-            return bool(doubtful) <= self._can_hold(less(self.subscript, self.extent), at_most(0, self.subscript))
-        return not doubtful
+        doubtful = [condition for condition in self.domain if not is_static(condition)]
+        if not doubtful:
+            return True
+        if not isinstance(self.subscript, Index) or any(mentions(each, self.subscript) for each in doubtful):
+            return False
+        is_free = all(self.subscript not in c.indices or len(c.indices) == 1 for c in self.domain if c not in doubtful)
+        return is_free and self._can_hold(in_range(self.subscript, self.extent))
 
-    def _can_hold(self, *sides: Expr) -> bool:
-        """Whether, for some sizes, the read is evaluated and never breaks these."""
-        static = [condition for condition in self.domain if _is_static(condition)]
-        failing = exists(self.indices, (*static, negate(all_of(*sides))), self.facts)
+    def _can_hold(self, condition: Expr) -> bool:
+        """Whether, for some sizes, the read is evaluated and always meets the condition."""
+        static = [each for each in self.domain if is_static(each)]
+        failing = exists(self.indices, (*static, negate(condition)), self.facts)
         return satisfiable((*self.facts, *static, negate(failing)))
 
     def _reaches_its_corners(self) -> bool:
@@ -132,7 +149,7 @@ class _Check:
         return True
 
     def _require_where_evaluated(self, condition: Expr, trouble: str) -> None:
-        static = [each for each in self.domain if _is_static(each)]
+        static = [each for each in self.domain if is_static(each)]
         safe = negate(_as_inequalities(exists(self.indices, (*static, negate(condition)), self.facts), self.facts))
         evaluated = exists(self.indices, static, self.facts)
         gist = exists((), [safe], (*self.facts, evaluated))
@@ -144,16 +161,16 @@ class _Check:
             if isinstance(node, Apply) and node.op in ("floordiv", "mod"):
                 divisor = node.args[1]
                 if not (divisor.indices or divisor.has_reads or isinstance(divisor, Const)):
-                    usable = less(0, divisor) if never_negative(divisor) else negate(equal(divisor, 0))
-                    if not self._proves(usable) and all(map(_is_static, self.domain)):
+                    usable = can_divide(divisor)
+                    if not self._proves(usable) and all(map(is_static, self.domain)):
                         self._require_where_evaluated(usable, f"{self.text} would divide by zero")
                         self.domain = (*self.domain, usable)
 
     def _out_of_bounds(self, side: Expr) -> CompileError:
-        failing = (*self.facts, *filter(_is_static, self.domain), negate(side))
+        failing = (*self.facts, *filter(is_static, self.domain), negate(side))
         roomy = [less(2, node) for node in postorder(*failing) if isinstance(node, Size)]
         point = witness((*failing, *roomy)) or witness(failing) or {}
-        too_low = side is at_most(0, self.subscript)
+        too_low = implies(failing, less(self.subscript, 0))
         involved = dict.fromkeys(postorder(self.subscript, *(() if too_low else (self.extent,))))
         values = {node: value for node, value in point.items() if node in involved}
         at = ", ".join(f"{index} = {values[index]}" for index in self.indices if index in values)
@@ -169,27 +186,3 @@ class _Check:
             why = f"axis {self.access.axis} of {self.access.element.tensor} has extent {describe(self.extent)}"
             way = "narrow the range" if at else "count from 0"
         return CompileError(message, self.span, f"{why}; {way}, guard the read with `if`, or write pad({self.text})")
-
-    def _fault(self, failure: Expr) -> Statement:
-        """It loops only over the indices that the subscript or a run-time guard needs."""
-        dynamic = [condition for condition in self.domain if not _is_static(condition)]
-        needed = self.subscript.indices.union(*(condition.indices for condition in dynamic))
-        indices, conditions = restrict(self.ranges, self.access.scope, self.domain, needed)
-        return Statement((), indices, conjuncts(*conditions, failure), self.subscript)
-
-
-def restrict(
-    ranges: Ranges, scope: Scope, domain: Sequence[Expr], needed: frozenset[Index]
-) -> tuple[tuple[Index, ...], tuple[Expr, ...]]:
-    """The domain as seen from the `needed` indices: where some values of the others meet its affine conditions."""
-    hidden = frozenset(ranges.indices(scope)) - needed
-    kept = [condition for condition in domain if hidden.isdisjoint(condition.indices)]
-    if hidden:
-        for each in scope:
-            if isinstance(each, Range) and (index := ranges.draft.index[each.var]) in needed:
-                own = ranges.conditions([each])
-                if any(bound not in kept for bound in own) and (box := ranges.box(scope, each)):
-                    kept += [at_most(box[0], index), less(index, box[1])]
-        rest = [condition for condition in domain if condition not in kept and _is_static(condition)]
-        kept.append(exists(hidden, rest, filter(_is_static, kept)))
-    return tuple(index for index in ranges.indices(scope) if index in needed), conjuncts(*kept)

@@ -6,11 +6,12 @@ Each definition is read (`draft`), given ranges (`ranges`), flattened (`flatten`
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensorad.errors import CompileError, Span
-from tensorad.frontend.bounds import check_bounds
+from tensorad.frontend.bounds import Doubt, check_bounds
+from tensorad.frontend.demand import demands
 from tensorad.frontend.draft import Draft
 from tensorad.frontend.flatten import Flattening
 from tensorad.frontend.ranges import InferredRange, Ranges
@@ -34,8 +35,10 @@ class Builder:
         self._inputs: list[str] = []
         self._taken: set[str] = set()
         self._uses: Counter[str] = Counter()
-        self._checked: dict[str, Sequence[str]] = {}  # for each FAULT, the tensors whose reads it checks
-        self._inferred: list[InferredRange] = []
+        self._definitions: dict[str, Ranges] = {}
+        self._doubts: dict[str, dict[str, list[Doubt]]] = {}  # by definition, then by the name of the check
+        self._spliced_checks: dict[str, Sequence[str]] = {}  # each with the outputs of the program that it came from
+        self._spliced_arguments: set[str] = set()
 
     # Names and sizes
 
@@ -109,16 +112,19 @@ class Builder:
         all_ranges = [Ranges(draft, self.tensor, recurrence) for draft in drafts]
         for ranges in all_ranges:
             self._add(replace(self._tensors[ranges.draft.definition.name], shape=ranges.shape()))
-            self._inferred += ranges.report()
         tensors = self._flatten(all_ranges, widely=False)
-        for ranges in all_ranges:
-            self._check(ranges)
         if recurrence and self._cycle(tensors):
             tensors = self._flatten(all_ranges, widely=True)
             if cycle := self._cycle(tensors):
                 raise _cycle_error(cycle, drafts)
         for tensor in tensors:
             self._add(tensor)
+        for ranges in all_ranges:
+            self._definitions[ranges.draft.definition.name] = ranges
+            if doubts := check_bounds(ranges):
+                self._doubts[ranges.draft.definition.name] = {
+                    self.fresh(f"{e.tensor}_check"): doubts[e] for e in doubts
+                }
 
     def _infer_kinds(self, drafts: Sequence[Draft], is_recurrence: bool) -> None:
         """The least kinds that hold all the values: a recurrence starts from BOOL, and widens until nothing changes."""
@@ -143,21 +149,22 @@ class Builder:
         flattenings = (Flattening(ranges, self._tensors, self.fresh, widely) for ranges in all_ranges)
         return [tensor for flattening in flattenings for tensor in flattening.tensors]
 
-    def _check(self, ranges: Ranges) -> None:
-        for element, statements in check_bounds(ranges).items():
-            name, note = self.fresh(f"{element.tensor}_check"), ranges.draft.spelling(element)
-            self._add(Tensor(name, (), Kind.INT, tuple(statements), Reduction.FAULT, generated=True, note=note))
-            self._checked[name] = [ranges.draft.definition.name]
-
     def _cycle(self, tensors: Sequence[Tensor]) -> CycleError | None:
         facts = self._sizes.facts(*(extent for tensor in tensors for extent in tensor.shape))
         requirements = tuple(Requirement(fact, "") for fact in facts)
-        group = Program(self.name, (), (), (), {tensor.name: tensor for tensor in tensors}, requirements)
+        members = {tensor.name: self._as_reader(tensor) if tensor.derivative else tensor for tensor in tensors}
+        group = Program(self.name, (), (), (), members, requirements)
         try:
             evaluation_order(group.map_exprs(self._sizes.current) if self._sizes.has_aliases else group)
         except CycleError as error:
             return error
         return None
+
+    def _as_reader(self, derivative: Tensor) -> Tensor:
+        """For the order of evaluation, the derivative of an element needs that element."""
+        of, indices = self.tensor(derivative.dependencies[0]), fresh_indices(derivative.rank)
+        statement = elementwise(indices, derivative.shape, of.read(indices[: of.rank]))
+        return replace(derivative, statements=(statement,), derivative=None)
 
     def _copy(self, source: Tensor, wanted: str, kind: Kind) -> Tensor:
         indices = fresh_indices(source.rank)
@@ -176,6 +183,7 @@ class Builder:
         """The outputs of another program, applied to these tensors. `sizes` gives those that the shapes do not."""
         given = [self.tensor(name) for name in arguments]
         values = bind_sizes(program, given, sizes, self._sizes, span)
+        self._spliced_arguments.update(arguments)
         # `diff` by an input must not see the other ways in which its argument is used.
         held_apart = {name for tensor in program.defined for name in tensor.derivative or ()}
         names = {}
@@ -191,7 +199,7 @@ class Builder:
         for tensor in program.defined:
             self._add(renamed(tensor, names, values))
             if tensor.reduction is Reduction.FAULT:
-                self._checked[names[tensor.name]] = outputs
+                self._spliced_checks[names[tensor.name]] = outputs
         return [self.tensor(name) for name in outputs]
 
     def finish(self, outputs: Sequence[str], inputs: Sequence[str] | None = None) -> Program:
@@ -212,7 +220,8 @@ class Builder:
             results[tensor.name] = None
         program = Program(self.name, (), (), tuple(results), tensors, self._sizes.requirements)
         computed = program.ancestors(results) - given
-        checks = [fault for fault, owners in self._checked.items() if not computed.isdisjoint(owners)]
+        checks = {check.name: check for check in self._checks(computed, results)}
+        tensors |= checks
         live = program.ancestors((*results, *checks))
         starts += [name for name in self._inputs if name in live and inputs is not None and name not in inputs]
         live.update(starts)
@@ -223,8 +232,22 @@ class Builder:
         sizes = (size if size.name in shown else replace(size, keyword=True) for size in self._sizes.parameters)
         return replace(program, sizes=tuple(sizes))
 
+    def _checks(self, computed: Collection[str], results: Collection[str]) -> Iterator[Tensor]:
+        """The FAULT tensors for the reads that these tensors make."""
+        for name, outputs in self._spliced_checks.items():
+            if any(output in computed for output in outputs):
+                yield self._tensors[name]
+        definitions = {name: ranges for name, ranges in self._definitions.items() if name in computed}
+        doubtful = [name for name in self._doubts if name in computed]
+        demand = demands(definitions, doubtful, {*results, *self._spliced_arguments}) if doubtful else {}
+        for owner in doubtful:
+            for name, doubts in self._doubts[owner].items():
+                statements = tuple(doubt.statement(demand[owner]) for doubt in doubts)
+                note = definitions[owner].draft.spelling(doubts[0].access.element)
+                yield Tensor(name, (), Kind.INT, statements, Reduction.FAULT, generated=True, note=note)
+
     def inferred_ranges(self) -> list[InferredRange]:
-        return [replace(each, end=self._sizes.current(each.end)) for each in self._inferred]
+        return [each for ranges in self._definitions.values() for each in ranges.report()]
 
 
 def _cycle_error(cycle: CycleError, drafts: Sequence[Draft]) -> CompileError:
@@ -240,7 +263,7 @@ def _cycle_error(cycle: CycleError, drafts: Sequence[Draft]) -> CompileError:
     listing = ", ".join(steps[:8]) + ", ..." * (len(steps) > 8)
     draft, element = reads[0]
     if any(arg.has_reads for draft, element in reads for arg in draft.values[element].args):
-        hint = "say that the element comes earlier, as in `h[parent[i]] if parent[i] < i else 0`"
+        hint = "say that the element comes earlier, as in `sum_{j < i | parent[i] == j} h[j]`"
     elif not draft.definition.ranges:
         hint = "a name is defined once, and cannot be updated: give the new value a new name"
     else:

@@ -10,6 +10,8 @@ from tensorad.frontend.mistakes import suggestion
 from tensorad.frontend.source import Source
 from tensorad.frontend.syntax import Node, span_of
 from tensorad.ir.expr import Kind
+from tensorad.ir.functions import FUNCTIONS
+from tensorad.ir.order import components
 
 _KINDS = {"int": Kind.INT, "bool": Kind.BOOL, "complex": Kind.COMPLEX, "real": Kind.REAL, "float": Kind.REAL}
 
@@ -74,6 +76,7 @@ class Declarations:
         for statement in partials:
             self._partial(statement)
         self._check_sizes()
+        self._refuse_recursion()
 
     def span(self, node: Node) -> Span:
         return span_of(self.source, node.first, node.last)
@@ -86,6 +89,20 @@ class Declarations:
         if name in self.inputs:
             return len(self.inputs[name].extents)
         return len(self.definitions[name].children[0].children[1:]) if name in self.definitions else None
+
+    def calls(self, formula: Formula) -> list[Node]:
+        """Its calls of the file's own functions."""
+        return [node for node in formula.body.descendants() if node.kind == "call" and node.name in self.functions]
+
+    def _refuse_recursion(self) -> None:
+        calls = {name: self.calls(function.formula) for name, function in self.functions.items()}
+        for names in components(calls, lambda name: (call.name for call in calls[name])):
+            if call := next((call for call in calls[names[0]] if call.name in names), None):
+                through = f", through {call.name}" * (call.name != names[0])
+                hint = "to repeat a step, write a recurrence: y[t < T] = x if t == 0 else f(y[t-1])"
+                if names[0] in FUNCTIONS:
+                    hint = f"the file's own {names[0]} hides the built-in one; give it another name"
+                raise self.error(f"the function {names[0]} calls itself{through}", call, hint)
 
     def _claim_tensor(self, node: Node) -> None:
         if node.name in self.inputs:

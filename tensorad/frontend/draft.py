@@ -44,7 +44,7 @@ class Access:
 
 
 class Draft:
-    """`values` has each term's expression, with stand-ins for those that need shapes, until `Flattening` lowers anew."""
+    """`values` has each term's expression, with stand-ins for what needs shapes until `Flattening` has run."""
 
     def __init__(self, definition: Definition, sizes: SizeTable) -> None:
         self.definition, self.sizes = definition, sizes
@@ -70,9 +70,9 @@ class Draft:
             var = min(escaped, key=lambda var: var.name)
             raise CompileError(f"the index {var.name} is used outside its range", self.span(var))
         for each in definition.ranges:
-            if bound := next((bound for bound in each.upper if bound.free), None):
+            if any(bound.free for bound in each.upper):
                 hint = "give the full extent, and say where it is zero: `... if j < i else 0`"
-                raise CompileError("an extent on the left cannot depend on an index", self.span(bound), hint)
+                raise CompileError("an extent on the left cannot depend on an index", self.span(each.var), hint)
         outside = {definition.body: self._bind(tuple(definition.ranges), frozenset())}
         for node in reversed(self.terms):
             names = outside.get(node, frozenset())
@@ -112,8 +112,8 @@ class Draft:
 
     def _read(self, element: Element, tensor: Tensor) -> Read:
         if len(element.args) != tensor.rank:
-            takes = f"takes {tensor.rank} subscript{'s' * (tensor.rank > 1)}" if tensor.rank else "is a scalar"
-            message = f"{tensor.name} {takes}, but has {len(element.args) or 'none'} here"
+            takes = f"{tensor.rank or 'no'} subscript{'s' * (tensor.rank != 1)}"
+            message = f"{tensor.name} takes {takes}, but has {len(element.args) or 'none'} here"
             example = f"{tensor.name}[{','.join('ijklmnpq'[: tensor.rank])}]" if tensor.rank else tensor.name
             raise CompileError(message, self.span(element), f"write {example}" if tensor.rank <= 8 else "")
         return tensor.read(lowering.subscripts(element, self.values))

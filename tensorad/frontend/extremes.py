@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tensorad.ir.build import affine, floordiv, linear_form, maximum, minimum, never_negative
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, postorder, substitute
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Read, postorder, substitute
 
 
 class Limits(NamedTuple):
@@ -61,13 +61,24 @@ def extreme(expr: Expr | None, limits: Iterable[Limits], sign: int) -> Expr | No
     return expr
 
 
+def despite_data(expr: Expr, sign: int) -> Expr | None:
+    """A bound that holds whatever the tensors hold: N from above, for `min(length[b], N)`."""
+    if not expr.has_reads:
+        return expr
+    data = (
+        node for node in postorder(expr) if isinstance(node, Read) or (isinstance(node, Apply) and node.op == "int")
+    )
+    unknowns = {node: Index(f"?{number}") for number, node in enumerate(data) if node.kind is Kind.INT}
+    bound = extreme(substitute(expr, unknowns), [Limits(index, None, None) for index in unknowns.values()], sign)
+    return None if bound is None or bound.has_reads else bound
+
+
 def _eliminate(expr: Expr, limits: Limits, sign: int) -> Expr | None:
     slope = direction(expr, limits.index_)
     if slope == 0:
         return expr
-    if slope is not None:
-        end = limits.last if slope == sign else limits.first
-        return None if end is None else substitute(expr, {limits.index_: end})
+    if slope is not None and (end := limits.last if slope == sign else limits.first) is not None:
+        return substitute(expr, {limits.index_: end})
     outermost = maximum if sign > 0 else minimum
     match expr:
         case Affine():
@@ -80,9 +91,11 @@ def _eliminate(expr: Expr, limits: Limits, sign: int) -> Expr | None:
         case Apply("floordiv", (dividend, divisor)) if never_negative(divisor):
             part = _eliminate(dividend, limits, sign)
             return None if part is None else floordiv(part, divisor)
-        case Apply("imin" | "imax", args):
-            parts = _all_known(_eliminate(arg, limits, sign) for arg in args)
-            return None if parts is None else expr.with_args(parts)
+        case Apply("imin" | "imax" as op, args):
+            parts = [part for arg in args if (part := _eliminate(arg, limits, sign)) is not None]
+            if len(parts) == 2:
+                return expr.with_args(parts)
+            return parts[0] if parts and (op == "imin") == (sign > 0) else None
         case Apply("select" | "when", (_, *choices)):
             parts = _all_known(_eliminate(choice, limits, sign) for choice in (*choices, Const(0))[:2])
             return None if parts is None else outermost(*parts)
@@ -108,7 +121,7 @@ def stride(expr: Expr, index: Index) -> Expr | None:
 
 
 def first_reaching(expr: Expr, index: Index, limit: Expr) -> Expr | None:
-    """The least index at which a rising expression is at least `limit`: (N+1)//2 for `2*i` and N, and 2*N for `i//2`."""
+    """The least index at which a rising expression reaches `limit`: for N, (N+1)//2 for `2*i`, and 2*N for `i//2`."""
     while (step := stride(expr, index)) is None:
         varying = [(term, c) for term, c in linear_form(expr)[0].items() if index in term.indices]
         if len(varying) != 1:

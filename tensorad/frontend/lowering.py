@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tensorad.errors import CompileError, Span
@@ -52,25 +52,25 @@ def require_real(what: str, values: Sequence[Expr], span: Span | None) -> None:
         raise CompileError(f"{what} is not defined for complex numbers", span, "take real(...), imag(...) or abs(...)")
 
 
-def _sum(*terms: Expr) -> Expr:
-    if all(term.kind <= Kind.INT for term in terms):
-        return build.affine((build.number(term), 1) for term in terms)
-    return build.total(terms)
-
-
-_OPERATIONS: dict[str, Callable[..., Expr]] = {
-    "add": _sum,
-    "min": lambda *args: reduce(build.minimum, args),
-    "max": lambda *args: reduce(build.maximum, args),
-    "clamp": lambda x, low, high: build.minimum(build.maximum(x, low), high),
-    "gt": lambda a, b: build.less(b, a),
-    "ge": lambda a, b: build.at_most(b, a),
-    "ne": lambda a, b: build.negate(build.equal(a, b)),
-    "and": lambda *args: build.all_of(*map(condition, args)),
-    "or": lambda *args: build.any_of(*map(condition, args)),
-    "not": lambda arg: build.negate(condition(arg)),
-    "if": lambda test, a, b: build.select(condition(test), a, b),
-}
+def _operate(op: str, args: Sequence[Expr]) -> Expr:
+    match op:
+        case "add" if all(arg.kind <= Kind.INT for arg in args):
+            return build.affine((build.number(arg), 1) for arg in args)
+        case "add":
+            return build.total(args)
+        case "min" | "max":
+            return reduce(build.minimum if op == "min" else build.maximum, args)
+        case "clamp":
+            return build.minimum(build.maximum(args[0], args[1]), args[2])
+        case "gt" | "ge":
+            return build.apply("lt" if op == "gt" else "le", *reversed(args))
+        case "ne":
+            return build.negate(build.equal(*args))
+        case "and" | "or" | "not":
+            return build.apply(op, *map(condition, args))
+        case "if":
+            return build.select(condition(args[0]), args[1], args[2])
+    return build.apply(op, *args)
 
 
 def apply(node: Operation | Invoke, values: Mapping[Term, Expr]) -> Expr:
@@ -85,8 +85,7 @@ def apply(node: Operation | Invoke, values: Mapping[Term, Expr]) -> Expr:
         require_real(f"`{_ORDERINGS.get(node.op, node.op)}`", args, node.span)
     if node.op in ("floordiv", "mod") and args[1] is Const(0) and args[0].kind <= Kind.INT:
         raise CompileError("integer division by zero", node.span)
-    value = _OPERATIONS[node.op](*args) if node.op in _OPERATIONS else build.apply(node.op, *args)
-    return _representable(value, node.span)
+    return _representable(_operate(node.op, args), node.span)
 
 
 def _representable(value: Expr, span: Span | None) -> Expr:

@@ -30,34 +30,15 @@ _BY_CHARACTER = {
     "\ufffd": "the text may have been decoded wrongly: save it as UTF-8",
 }
 
-_FOREIGN_FUNCTIONS = {
-    "ln": "log(x)", "pow": "x^y", "power": "x^y", "square": "x^2", "log10": "log(x)/log(10)", "exp2": "2^x",
-    "maximum": "max(a, b)", "minimum": "min(a, b)", "clip": "clamp(x, low, high)", "fabs": "abs(x)", "mod": "a % b",
-    "where": "a if condition else b", "select": "a if condition else b", "round": "floor(x + 0.5)",
-    "gammaln": "lgamma(x)", "gamma": "exp(lgamma(x))", "expit": "sigmoid(x)", "grad": "diff(y, x[i])",
-    "dot": "sum_i a[i]*b[i]", "norm": "sqrt(sum_i x[i]^2)", "softmax": "exp(x[i] - logsumexp_j x[j])",
-    "len": "the size that `input x[N]` names", "delta": "(i == j)", "detach": "stop_gradient(x)",
-}  # fmt: skip
-
 _SHOWN = {"EQUAL": "`=`", "ELSE": "`else`", "RPAR": "`)`", "RSQB": "`]`", "RBRACE": "`}`", "LPAR": "`(`"}
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """`did you mean weight?` for `wieght`, or nothing."""
     candidates = [other for other in known if other != name and abs(len(other) - len(name)) <= 3 and len(other) < 100]
-    close = [other for other in candidates if other.lower() == name.lower()]
+    close = [other for other in candidates if sorted(other.lower()) == sorted(name.lower())]
     close = close or difflib.get_close_matches(name, candidates, n=1, cutoff=0.6)
     return f"did you mean {close[0]}?" if close else ""
-
-
-def unknown_function(name: str, functions: Iterable[str], reductions: Collection[str], is_tensor: bool) -> str:
-    if is_tensor:
-        return f"subscripts go in square brackets, {name}[i], and a product needs `*`"
-    if name.rstrip("_") in reductions:
-        return f"a reduction names its index: {name.rstrip('_')}_i x[i], or {name.rstrip('_')}_{{i,j}} A[i,j]"
-    if name in _FOREIGN_FUNCTIONS:
-        return f"write {_FOREIGN_FUNCTIONS[name]}"
-    return suggestion(name, functions) or f"define it with `def {name}(x) = ...`; for a product, write {name}*(...)"
 
 
 def bad_name(written: str, normalised: str) -> tuple[str, str] | None:

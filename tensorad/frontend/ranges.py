@@ -15,7 +15,7 @@ from functools import reduce
 from tensorad.errors import CompileError, Span
 from tensorad.frontend import lowering
 from tensorad.frontend.draft import Access, Draft
-from tensorad.frontend.extremes import Limits, direction, extreme, first_reaching, is_analysable, stride
+from tensorad.frontend.extremes import Limits, despite_data, direction, extreme, first_reaching, is_analysable, stride
 from tensorad.frontend.scopes import Guard, Role, Scope
 from tensorad.frontend.sizes import describe, unclamped
 from tensorad.frontend.surface import Range, Term, Var
@@ -23,6 +23,9 @@ from tensorad.ir.build import at_most, conjuncts, less, linear_form, maximum, mi
 from tensorad.ir.domain import exists, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, Size, postorder, substitute
 from tensorad.ir.program import Tensor
+
+MAX_EXTENT_DEPTH = 100
+"""How deeply `//`, `min` and the like may pile up in an extent, as one statement's shape gives the next one's."""
 
 
 @dataclass(frozen=True)
@@ -83,15 +86,19 @@ class Ranges:
             if bound := next((bound for bound in each.upper if self.draft.values[bound].has_reads), None):
                 hint = "declare it with `size`, and pass it as a keyword of the call"
                 raise CompileError("an extent on the left cannot depend on data", self.draft.span(bound), hint)
-        return tuple(self.sizes.extent(reduce(minimum, self.ends(each))) for each in self.draft.definition.ranges)
+        ends = [reduce(minimum, self.ends(each)) for each in self.draft.definition.ranges]
+        if any(end.depth > MAX_EXTENT_DEPTH for end in ends):
+            message = f"the shape of {self.draft.definition.name} is nested more than {MAX_EXTENT_DEPTH} deep"
+            raise CompileError(message, self.draft.definition.span, "state its extents in a simpler form")
+        return tuple(map(self.sizes.extent, ends))
 
     def limits(self, scope: Scope) -> list[Limits]:
         """The limits that do not depend on data, for each index in scope whose range is settled."""
         found = []
         for each in scope:
             if isinstance(each, Range) and self._is_settled(each.var):
-                starts = [p for start in self.starts(each) for p in _split("imax", start) if not p.has_reads]
-                ends = [p for end in self.ends(each) for p in _split("imin", end) if not p.has_reads]
+                starts = [bound for start in self.starts(each) if (bound := despite_data(start, -1)) is not None]
+                ends = [bound for end in self.ends(each) if (bound := despite_data(end, 1)) is not None]
                 first, last = reduce(maximum, starts) if starts else None, reduce(minimum, ends) - 1 if ends else None
                 found.append(Limits(self.draft.index[each.var], first, last))
         return found
@@ -103,10 +110,26 @@ class Ranges:
         first, last = (extreme(self.draft.index[each.var], limits, sign) for sign in (-1, 1))
         return None if first is None or last is None else (first, last + 1)
 
+    def restrict(
+        self, scope: Scope, domain: Sequence[Expr], needed: frozenset[Index]
+    ) -> tuple[tuple[Index, ...], tuple[Expr, ...]]:
+        """The domain as seen from the `needed` indices: where some values of the others meet its affine conditions."""
+        hidden = frozenset(self.indices(scope)) - needed
+        kept = [condition for condition in domain if hidden.isdisjoint(condition.indices)]
+        if hidden:
+            for each in scope:
+                if isinstance(each, Range) and (index := self.draft.index[each.var]) in needed:
+                    lost_a_bound = any(bound not in kept for bound in self.conditions([each]))
+                    if lost_a_bound and (box := self.box(scope, each)):
+                        kept += [at_most(box[0], index), less(index, box[1])]
+            rest = [condition for condition in domain if condition not in kept and is_static(condition)]
+            kept.append(exists(hidden, rest, filter(is_static, kept)))
+        return tuple(index for index in self.indices(scope) if index in needed), conjuncts(*kept)
+
     def report(self) -> Iterator[InferredRange]:
         for var, each in self.draft.ranges.items():
             reason = self._inferred[var][1] if var in self._inferred else "stated"
-            end = reduce(minimum, self.ends(each))
+            end = self.sizes.current(reduce(minimum, self.ends(each)))
             yield InferredRange(self.draft.definition.name, var.name, end, reason, self.draft.span(var))
 
     def _bound(self, bound: Term) -> Expr:
@@ -129,9 +152,9 @@ class Ranges:
         for var in self._open():
             self._settle_by_axes(var, self._bare(var, self._unguarded(var)))
         while self._open():
-            if not (self._settle_by_subscripts(directly=True) or self._settle_by_guarded_axes()):
-                if not self._settle_by_subscripts(directly=False):
-                    raise self._unsettled(self._open())
+            progress = self._settle_by_subscripts(directly=True) or self._settle_by_guarded_axes()
+            if not (progress or self._settle_by_subscripts(directly=False)):
+                raise self._unsettled(self._open())
 
     def _is_settled(self, var: Var) -> bool:
         return var in self._inferred or bool(self.draft.ranges[var].upper)
@@ -261,18 +284,23 @@ class Ranges:
         definition = self.draft.definition
         used = {var for node in self.draft.terms for var in node.free}
         var = next((var for var in open_vars if var not in used), open_vars[0])
-        index, name = self.draft.index[var], var.name
+        name = var.name
         if self.draft.ranges[var] in definition.ranges:
             left = ", ".join(f"{name} < N" if each.var is var else each.var.name for each in definition.ranges)
             hint = f"state a bound, as in {definition.name}[{left}]"
         else:
             hint = f"state a bound, as in sum_{{{name} < N}}"
-        reads = [access for access in self._reads[var] if index in self.draft.subscript(access).indices]
+        reads = [element for element in self.draft.elements if var in element.free]
         if var not in used:
             hint = f"nothing uses {name}; if that is meant, {hint}"
-        elif reads and all(access.element.tensor in self.recurrence for access in reads):
+        elif reads and any(element.tensor in self.recurrence for element in reads):
             hint += "; a read within a recurrence settles no range"
         return CompileError(f"cannot infer the range of {name}", self.draft.span(var), hint)
+
+
+def is_static(condition: Expr) -> bool:
+    """Whether isl sees exactly where it holds."""
+    return not condition.has_reads and is_affine(condition)
 
 
 def mentions(condition: Expr, index: Index) -> bool:

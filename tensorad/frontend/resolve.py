@@ -12,8 +12,6 @@ from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypeVar
 
-from tensorad.errors import CompileError
-from tensorad.frontend import mistakes
 from tensorad.frontend.declarations import Declarations, Formula, bare_names
 from tensorad.frontend.lowering import MAX_INTEGER
 from tensorad.frontend.surface import (
@@ -31,11 +29,12 @@ from tensorad.frontend.surface import (
     Var,
 )
 from tensorad.frontend.syntax import REDUCTIONS, Node, span_of, text_of
+from tensorad.frontend.unknown_names import unknown_function, unknown_index, unknown_tensor
 from tensorad.ir.expr import Expr, Number
 from tensorad.ir.functions import FUNCTIONS, OPERATORS
 from tensorad.ir.program import Reduction
 
-MAX_INLINED = 100_000
+MAX_INLINED = 300_000
 """How many terms the inlining of functions may add to one kernel."""
 
 CONSTANTS: dict[str, Number] = {
@@ -43,7 +42,8 @@ CONSTANTS: dict[str, Number] = {
 }  # fmt: skip
 _MANY = 1 << 30
 _ARITIES = {name: (row.arity, row.arity) for name, row in FUNCTIONS.items() if name not in OPERATORS} | {
-    "min": (2, _MANY), "max": (2, _MANY), "clamp": (3, 3), "float": (1, 1), "int": (1, 1), "pad": (1, 2), "diff": (2, 2),
+    "min": (2, _MANY), "max": (2, _MANY), "clamp": (3, 3), "float": (1, 1), "int": (1, 1),
+    "pad": (1, 2), "diff": (2, 2),
 }  # fmt: skip
 _SYMBOLS = {
     "*": "mul", "/": "div", "//": "floordiv", "%": "mod",
@@ -60,6 +60,7 @@ class Context:
     position: str = ""  # "subscript" or "bound", where an unknown name is never an input
     is_divisor: bool = False
     is_inlined: bool = False
+    is_shallow: bool = False  # only names are checked, so functions are not inlined
 
 
 _T = TypeVar("_T")
@@ -75,13 +76,13 @@ class Resolver:
         self.axis_sizes: Callable[[str], Expr | None] = lambda name: None
         self.undeclared: list[tuple[Node, Element]] = []
         self._customs: dict[str, tuple[Custom, list[Node]]] = {}
-        self._active: dict[str, None] = {}  # the functions being inlined
         self._shared: dict[Hashable, Term] = {}
         self._inlined = 0
 
     def term(self, node: Node, context: Context | None = None) -> Term:
         self._shared = {}
-        stack, result = [self._resolve(node, context or Context())], None
+        stack = [self._resolve(node, context or Context())]
+        result: Term | None = None
         while stack:
             try:
                 request = next(stack[-1]) if result is None else stack[-1].send(result)
@@ -100,7 +101,7 @@ class Resolver:
         for node in target.children[1:]:
             index, *bound = node.children if node.kind == "comparison" and node.tokens == ["<"] else [node]
             if index.kind != "name":
-                hint = "for cases, write `y[i] = a if i == 0 else b`; to scatter, write `y[c < C] = sum_{n | id[n] == c} x[n]`"
+                hint = "for cases, write `a if i == 0 else b`; to scatter, write `sum_{n | id[n] == i} x[n]`"
                 raise self.error("on the left, a subscript is `i` or `i < extent`", node, hint)
             if index.name in ranges:
                 hint = f"for a diagonal, write {target.name}[i < N, j < N] = x[i]*(i == j)"
@@ -116,7 +117,7 @@ class Resolver:
         """Finds the mistakes in a function, whether or not anything calls it."""
         function = self.file.functions[name]
         for formula in (function.formula, *function.partials.values()):
-            self.term(formula.body, Context(dict.fromkeys(formula.parameters, Value(0))))
+            self.term(formula.body, Context(dict.fromkeys(formula.parameters, Value(0)), is_shallow=True))
 
     def _resolve(self, node: Node, context: Context) -> Steps[Term]:
         self._inlined += context.is_inlined
@@ -197,6 +198,9 @@ class Resolver:
     def _is_known(self, name: str, context: Context) -> bool:
         return name in context.names or name in self.file.sizes or self.file.rank(name) == 0 or name in CONSTANTS
 
+    def _is_constant(self, name: str) -> bool:
+        return name in CONSTANTS and name not in self.file.sizes and self.file.rank(name) is None
+
     def _name(self, node: Node, context: Context) -> Term:
         name, rank = node.name, self.file.rank(node.name)
         for known in (context.names, context.captured):
@@ -204,11 +208,11 @@ class Resolver:
                 return known[name]
         if name in self.sizes:
             return self._value(self.sizes[name], node, context)
-        if rank is None and name in CONSTANTS:
+        if self._is_constant(name):
             return self._value(CONSTANTS[name], node, context)
         if context.position and rank != 0:
             if (size := self.axis_sizes(name)) is None:
-                raise self._unknown_index(node, context)
+                raise unknown_index(self.file, node, context.names, context.position == "bound")
             return self._value(size, node, context)
         return self._read(node, [], context)
 
@@ -216,50 +220,13 @@ class Resolver:
         element = Element(node.name, subscripts, self.span(node), text_of(self.file.source, node))
         if self.file.rank(node.name) is None:
             if self.file.inputs:
-                raise self._unknown_name(node, context)
+                raise unknown_tensor(self.file, node, context.names, _ARITIES)
             self.undeclared.append((node, element))
         return self._share((node.name, "[", *subscripts), element, context)
 
     def _element(self, node: Node, context: Context) -> Steps[Term]:
         subscripts = yield from self._all(node.children[1:], replace(context, position="subscript"))
         return self._read(node, subscripts, context)
-
-    def _unknown_name(self, node: Node, context: Context) -> CompileError:
-        name, file = node.name, self.file
-        known = [*file.inputs, *file.definitions, *((*context.names, *file.sizes) if node.kind == "name" else ())]
-        if name in file.functions or name in _ARITIES:
-            hint = f"a function is called with round brackets: {name}(x)"
-        elif name in context.names or name in file.sizes:
-            hint = f"{name} is a number here, and takes no subscripts"
-        elif name.partition("_")[0] in REDUCTIONS:
-            hint = "a reduction is followed by its body, as in sum_k x[k]"
-        elif name == "e":
-            hint = "write exp(x) for a power of e"
-        else:
-            hint = mistakes.suggestion(name, known) or "declare it on an `input` line, or define it"
-        return self.error(f"{name} is not defined", node.children[0] if node.children else node, hint)
-
-    def _unknown_index(self, node: Node, context: Context) -> CompileError:
-        name = node.name
-        close = mistakes.suggestion(name, [*context.names, *self.file.sizes])
-        glued = next((other for other in context.names if 1 < len(other) <= 6 and name in list(other)), None)
-        if glued is not None:
-            hint = f"`{glued}` is one index; several go in braces: sum_{{{','.join(glued)}}}"
-        elif len(name) > 1 and set(name) <= set(context.names):
-            hint = f"put commas between subscripts: [{','.join(name)}]"
-        elif self.file.rank(name):
-            hint = (
-                f"to look up by the tensor {name}, give it its subscripts: {name}[i]; to sum over it, write sum_{name}"
-            )
-        elif context.position == "bound" or name[0].isupper():
-            hint = f"name the extents on an `input` line, or declare `size {name}`"
-            if context.position == "bound" and name.islower():
-                hint = f"an index must be listed before a bound uses it: sum_{{{name}, k < {name}}}; or declare `size {name}`"
-            return self.error(f"{name} is not a size or an index", node, close or hint)
-        else:
-            hint = f"there is no implicit summation: write sum_{name} before the product"
-            hint = close if close and len(name) > 2 else f"{hint}, which ends at the next + or -"
-        return self.error(f"the index {name} is neither on the left nor reduced", node, hint)
 
     # Reductions
 
@@ -310,7 +277,8 @@ class Resolver:
         if len(parts) > 3 or parts[position].kind != "name" or {"eq", "ne"} & set(symbols):
             hint = "indices and their bounds come first, and any other condition after `|`: sum_{j < N | j != i}"
             raise self.error("expected an index, with bounds such as `k < N` or `-1 <= d <= 1`", node, hint)
-        lower, upper = [], []
+        lower: list[Term] = []
+        upper: list[Term] = []
         for side, symbol in enumerate(symbols):
             bound_is_left = side < position
             bound = yield parts[side if bound_is_left else side + 1], context
@@ -325,9 +293,7 @@ class Resolver:
     def _call(self, node: Node, context: Context) -> Steps[Term]:
         name, function = node.name, self.file.functions.get(node.name)
         if function is None and name not in _ARITIES:
-            is_tensor = self.file.rank(name) is not None or name in context.names
-            hint = mistakes.unknown_function(name, [*self.file.functions, *_ARITIES], REDUCTIONS, is_tensor)
-            raise self.error(f"{name} is not a function", node.children[0], hint)
+            raise unknown_function(self.file, node, context.names, _ARITIES)
         least, most = (len(function.formula.parameters),) * 2 if function else _ARITIES[name]
         if not least <= (count := len(node.children) - 1) <= most:
             takes = (
@@ -336,6 +302,8 @@ class Resolver:
             hint = f"over an index, write {name}_i x[i]" if most == _MANY else ""
             raise self.error(f"{name} takes {takes}, but is given {count}", node, hint)
         args = yield from self._all(node.children[1:], context)
+        if function is not None and context.is_shallow:
+            return Term(args)
         if function is not None:
             return (yield from (self._invoke if function.partials else self._inline)(node, args, context))
         if name not in ("pad", "diff"):
@@ -344,48 +312,36 @@ class Resolver:
         if name == "pad" and isinstance(args[0], Element):
             return Pad(elements[0], args[1] if args[1:] else 0, self.span(node))
         if len(elements) == 2:
-            return Derivative(*elements, span=self.span(node))
+            return Derivative(elements[0], elements[1], self.span(node))
         example = "pad(X[i-1])" if name == "pad" else "diff(E, X[i])"
         hint = f"give the expression a name in a statement of its own, and write {example}"
         raise self.error(f"{name} applies to elements of tensors, not to expressions", node, hint)
 
-    def _body(self, node: Node, formula: Formula, args: Sequence[Term], captured: Mapping[str, Term]) -> Steps[Term]:
-        if node.name in self._active:
-            names = list(self._active)
-            chain = " calls ".join((*names[names.index(node.name) :][:8], node.name))
-            raise self.error(f"a function cannot be recursive: {chain}", node, "write a recurrence: y[t] = f(y[t-1])")
-        self._active[node.name] = None
-        body = yield formula.body, Context(dict(zip(formula.parameters, args, strict=True)), captured, is_inlined=True)
-        del self._active[node.name]
-        return body
+    def _body(self, formula: Formula, args: Sequence[Term], captured: Mapping[str, Term]) -> Steps[Term]:
+        return (
+            yield formula.body, Context(dict(zip(formula.parameters, args, strict=True)), captured, is_inlined=True)
+        )
 
     def _inline(self, node: Node, args: list[Term], context: Context) -> Steps[Term]:
         key = (node.name, "(", *args, *context.captured.values())
         if key not in self._shared:
-            self._shared[key] = yield from self._body(
-                node, self.file.functions[node.name].formula, args, context.captured
-            )
+            self._shared[key] = yield from self._body(self.file.functions[node.name].formula, args, context.captured)
         return self._shared[key]
 
     def _invoke(self, node: Node, args: list[Term], context: Context) -> Steps[Term]:
         """The scalars and sizes that the function uses of the file become further arguments."""
         if node.name not in self._customs:
             function, outer = self.file.functions[node.name], self._outer_names(node.name)
-            names = (*function.formula.parameters, *(f"outer {each.name}" for each in outer))
             own = [Element(name) for name in function.formula.parameters]
             captured = {each.name: Element(f"outer {each.name}") for each in outer}
-            custom = Custom(node.name, names, (yield from self._body(node, function.formula, own, captured)))
+            parameters = tuple(element.tensor for element in (*own, *captured.values()))
+            custom = Custom(node.name, parameters, (yield from self._body(function.formula, own, captured)))
             self._customs[node.name] = custom, outer
-            waiting, self._active = self._active, {}  # a derivative may call whatever called its function
             for position, partial in function.partials.items():
-                custom.partials[position] = yield (
-                    partial.body,
-                    Context(dict(zip(partial.parameters, own, strict=True)), captured),
-                )
-            self._active = waiting
+                custom.partials[position] = yield from self._body(partial, own, captured)
         custom, outer = self._customs[node.name]
-        more = [self._name(each, Context(captured=context.captured, is_inlined=True)) for each in outer]
-        return self._share((node.name, "(", *args, *more), Invoke(custom, [*args, *more], self.span(node)), context)
+        args += [self._name(each, Context(captured=context.captured, is_inlined=True)) for each in outer]
+        return self._share((node.name, "(", *args), Invoke(custom, args, self.span(node)), context)
 
     def _outer_names(self, name: str) -> list[Node]:
         """The bare names that a function, its derivatives and all that they call take from the file."""
@@ -393,14 +349,12 @@ class Resolver:
         reached = [name]
         for function in (self.file.functions[each] for each in reached):
             for formula in (function.formula, *function.partials.values()):
-                called = {node.name: None for node in formula.body.descendants() if node.kind == "call"}
-                reached += [each for each in called if each in self.file.functions and each not in reached]
-                indices = {n.name.partition("_")[2] for n in formula.body.descendants() if n.kind == "reduction"}
-                for node in bare_names(formula.body) if not indices else ():
-                    is_constant = (
-                        node.name in CONSTANTS and node.name not in self.sizes and self.file.rank(node.name) is None
-                    )
-                    if node.name not in formula.parameters and not is_constant:
+                reached += dict.fromkeys(call.name for call in self.file.calls(formula) if call.name not in reached)
+                if node := next((n for n in formula.body.descendants() if n.kind in ("element", "reduction")), None):
+                    message = f"{name} has a derivative of its own, so it cannot use tensors or reductions"
+                    raise self.error(message, node, "pass the value as an argument")
+                for node in bare_names(formula.body):
+                    if node.name not in formula.parameters and not self._is_constant(node.name):
                         found.setdefault(node.name, node)
         return list(found.values())
 

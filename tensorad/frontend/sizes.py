@@ -17,6 +17,7 @@ from tensorad.ir.build import (
     less,
     linear_form,
     maximum,
+    negate,
     never_negative,
     nonnegative,
 )
@@ -173,15 +174,22 @@ class SizeTable:
 
 
 def product_facts(*exprs: Expr) -> tuple[Expr, ...]:
-    """isl takes a product of sizes for an unknown, so it is told what matters most."""
-    products = [node for node in postorder(*exprs) if isinstance(node, Apply) and node.op == "imul"]
-    return conjuncts(*map(_about_product, products[:_FACTS_PER_SIZE]))
+    """isl takes a product or a quotient of unknowns for another unknown, so it is told what matters most."""
+    facts: list[Expr] = []
+    for node in postorder(*exprs):
+        match node:
+            case Apply("imul", (a, b)) if not node.indices and never_negative(a) and never_negative(b):
+                facts.append(_about_product(node, a, b))
+            case Apply("floordiv", (a, b)) if never_negative(b) and not isinstance(b, Const):
+                facts.append(any_of(less(a, 0), all_of(nonnegative(node), at_most(node, a))))
+    return conjuncts(*facts[:_FACTS_PER_SIZE])
 
 
-def _about_product(product: Apply) -> Expr:
-    a, b = product.args
-    if product.indices or not (never_negative(a) and never_negative(b)):
-        return TRUE
+def can_divide(divisor: Expr) -> Expr:
+    return less(0, divisor) if never_negative(divisor) else negate(equal(divisor, 0))
+
+
+def _about_product(product: Expr, a: Expr, b: Expr) -> Expr:
     empty = all_of(equal(product, 0), any_of(equal(a, 0), equal(b, 0)))
     signs = any_of(empty, all_of(less(0, a), less(0, b), at_most(a, product), at_most(b, product)))
     for divisor, quotient in ((a, b), (b, a)):

@@ -18,10 +18,10 @@ def bind_sizes(
     """Each size of the program in terms of the caller's. What the program asks of them goes into the caller's table."""
     axes = []
     for name, argument in zip(program.inputs, arguments, strict=True):
-        declared = program.tensors[name]
-        if declared.rank != argument.rank:
-            raise CompileError(f"{name} of {program.name} has {declared.rank} axes, but is given {argument.rank}", span)
-        axes += [(name, axis, *pair) for axis, pair in enumerate(zip(declared.shape, argument.shape, strict=True))]
+        shape = program.tensors[name].shape
+        if len(shape) != argument.rank:
+            raise CompileError(f"{name} of {program.name} has {len(shape)} axes, but is given {argument.rank}", span)
+        axes += [(name, axis, *pair) for axis, pair in enumerate(zip(shape, argument.shape, strict=True))]
     known = {size.name: Const(size.default) for size in program.sizes if size.default is not None} | dict(given)
     unknown = {Size(f"?{size.name}") for size in program.sizes if size.name not in known}
     values = {Size(size.name): known.get(size.name, Size(f"?{size.name}")) for size in program.sizes}

@@ -67,7 +67,7 @@ def text_of(source: Source, node: Node) -> str:
 
 
 class _Nodes(Transformer[Token, Node]):
-    def __default__(self, data: str, children: list[Node | Token], meta: Any) -> Any:
+    def __default__(self, data: str, children: list[Any], meta: Any) -> Any:
         # Lark splices the children of helper rules, which it expects in its own trees.
         return Tree(data, children) if data.startswith("_") else Node(str(data), children)
 
@@ -136,7 +136,7 @@ def _mark(tokens: list[Token], declared: set[str], functions: set[str]) -> None:
     """Tells reductions from names such as `max_val`, by what follows them and by what the file declares."""
     if tokens[0] == "require" and "=" not in tokens:
         tokens[0].type = "REQUIRE"
-    start = tokens.index("=") if "=" in tokens else 0  # type: ignore[arg-type]
+    start = next((position for position, token in enumerate(tokens) if token == "="), 0)
     own = {str(token) for token in tokens[:start]}
     last_use = {str(token): position for position, token in enumerate(tokens)}
     for position in range(start + 1, len(tokens) - 1):
@@ -159,7 +159,7 @@ def _parse(source: Source, tokens: list[Token]) -> Node:
         for position in range(len(tokens)):
             parser.feed_token(tokens[position])
         position += 1
-        node: Node = parser.feed_eof(tokens[-1])
+        node: Node = parser.feed_token(Token("$END", ""))
     except UnexpectedToken as error:
         message, hint = mistakes.bad_token(tokens, position, error.expected)
         raise CompileError(message, span_of(source, tokens[min(position, len(tokens) - 1)]), hint) from None

@@ -12,10 +12,11 @@ from tensorad.frontend.declarations import Declarations, bare_names
 from tensorad.frontend.mistakes import suggestion
 from tensorad.frontend.ranges import InferredRange
 from tensorad.frontend.resolve import Context, Resolver
+from tensorad.frontend.sizes import can_divide
 from tensorad.frontend.source import Source
 from tensorad.frontend.surface import Definition, Element, Operation, Pad, Reduce, Term, subterms
 from tensorad.frontend.syntax import Node, parse_statements, text_of
-from tensorad.ir.build import equal, negate, nonnegative
+from tensorad.ir.build import nonnegative
 from tensorad.ir.expr import Apply, Const, Expr, Kind, postorder
 from tensorad.ir.order import components
 from tensorad.ir.program import Program, Reduction, fresh_name
@@ -74,7 +75,7 @@ class _Kernel:
         for part in postorder(value):
             if isinstance(part, Apply) and part.op in ("floordiv", "mod"):
                 message = f"{text_of(self.file.source, node)} divides by zero"
-                self.builder.require(negate(equal(part.args[1], 0)), message, self.file.span(node))
+                self.builder.require(can_divide(part.args[1]), message, self.file.span(node))
         return value
 
     def _declare_sizes(self) -> None:
@@ -106,7 +107,8 @@ class _Kernel:
         known = {*file.definitions, *file.inputs, *(element.tensor for _, element in self.resolver.undeclared)}
         for node in file.outputs:
             if node.name not in known:
-                raise file.error(f"the output {node.name} is not defined", node, suggestion(node.name, sorted(known)))
+                hint = suggestion(node.name, sorted(known)) or "an output is a tensor or a scalar that the file defines"
+                raise file.error(f"the output {node.name} is not defined", node, hint)
         return [node.name for node in file.outputs] or [next(reversed(file.definitions))]
 
     # With no `input` line
