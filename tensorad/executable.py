@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from tensorad import binding, pipeline
 from tensorad.binding import Binding
 from tensorad.errors import AllocationError, ArgumentError, BoundsError
+from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, stride_sizes
 from tensorad.recipe import Recipe, fingerprint
-from tensorad.runtime import memory, native, toolchain
+from tensorad.runtime import host, memory, native, toolchain
 from tensorad.runtime.launcher import Launcher
 from tensorad.sizes import Shape
 
@@ -31,6 +32,8 @@ BACKENDS = ("c", "numpy")
 FIXED_UP_TO = 32
 MEDIUM_UP_TO, TYPICAL_MEDIUM = 128, 96
 TYPICAL_LARGE = 2048
+
+DEFAULT_STATE_MB = 256  # a recurrence that needs more workspace than this is checkpointed
 
 _MAX_REMEMBERED = 256
 
@@ -99,7 +102,7 @@ class Executable:
                 _warn_of_no_compiler()
             results = self._run_numpy(inputs, bound)
         else:
-            call = _remember(self._calls, (bound.dtype, *bound.sizes.values()), lambda: self._prepare(bound))
+            call = self.compiled(bound)
             outputs = call(inputs)
             results = self._explain_fault(inputs, bound) if outputs is None else outputs
             for choice in {dtype, None if bound.dtype == natural else dtype}:
@@ -121,17 +124,29 @@ class Executable:
 
     # The C back end
 
+    def compiled(self, bound: Binding) -> native.Call:
+        """The code for a binding, which trusts that its sizes have been checked."""
+        return _remember(self._calls, (bound.dtype, *bound.sizes.values()), lambda: self._prepare(bound))
+
     def _prepare(self, bound: Binding) -> native.Call:
         requests = self._requests(bound)
+        sizes, library = list(bound.sizes.values()), self._library(bound, checkpoint=False)
+        budget = host.configured_bytes("TENSORAD_STATE_MB", DEFAULT_STATE_MB)
+        if library.serial_workspace(sizes) > budget and recurrent_tensors(self.program):
+            frugal = self._library(bound, checkpoint=True)
+            library = min(library, frugal, key=lambda each: each.serial_workspace(sizes))
+        return native.Call(library, sizes, requests)
+
+    def _library(self, bound: Binding, checkpoint: bool) -> native.Library:
         fixed, typical = size_classes(bound.sizes, self._stride_sizes)
-        variant = (bound.dtype, tuple(fixed.items()), tuple(typical.items()))
+        variant = (bound.dtype, tuple(fixed.items()), tuple(typical.items()), checkpoint)
         with self._compiling.setdefault(os.getpid(), threading.RLock()):
             if variant not in self._libraries:
                 self._libraries[variant] = native.load(
-                    lambda: pipeline.hosted_c(self.program, bound.dtype, fixed, typical),
+                    lambda: pipeline.hosted_c(self.program, bound.dtype, fixed, typical, checkpoint),
                     depends_on=(self._fingerprint, variant),
                 )
-        return native.Call(self._libraries[variant], list(bound.sizes.values()), requests)
+        return self._libraries[variant]
 
     @functools.cached_property
     def _stride_sizes(self) -> set[str]:
@@ -147,8 +162,13 @@ class Executable:
         with np.errstate(all="ignore"):
             checks(inputs, bound.sizes, bound.dtype)
         # The two can differ where a subscript is computed from rounded values, or another thread is writing to it.
-        notes = ", ".join(self.program.tensors[name].note for name in self.program.roots[len(bound.shapes) :])
-        raise BoundsError(f"a subscript is out of bounds in one of: {notes}")
+        raise BoundsError(self.fault_message)
+
+    @property
+    def fault_message(self) -> str:
+        """All that a failure of the compiled code tells."""
+        checks = self.program.roots[len(self.program.outputs) :]
+        return f"a subscript is out of bounds in one of: {', '.join(self.program.tensors[c].note for c in checks)}"
 
     # The NumPy back end
 

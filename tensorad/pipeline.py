@@ -106,11 +106,13 @@ def c_library(
     return _stage("emit C", emit_library, lowered, name, dtype, fixed or {}, _machine(), extra)
 
 
-def hosted_c(program: Program, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int]) -> str:
+def hosted_c(
+    program: Program, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int], checkpoint: bool = False
+) -> str:
     """The C that `runtime.native` builds and calls, tuned for `typical` values of the sizes that are not `fixed`."""
     from tensorad.emit.c import emit_hosted
 
-    return _stage("emit C", emit_hosted, _lower(program), dtype, fixed, typical, _machine())
+    return _stage("emit C", emit_hosted, _lower(program), dtype, fixed, typical, _machine(checkpoint))
 
 
 def _expand(program: Program) -> Program:
@@ -125,11 +127,12 @@ def _lower(program: Program) -> Program:
     return _stage("split complex", split_complex, _expand(program))
 
 
-def _machine() -> Machine:
+def _machine(short_of_memory: bool = False) -> Machine:
     from tensorad.schedule.machine import Machine
 
     compiler = toolchain.find()
-    return Machine(vector_bytes=compiler.vector_bytes, registers=compiler.registers) if compiler else Machine()
+    vectors = {"vector_bytes": compiler.vector_bytes, "registers": compiler.registers} if compiler else {}
+    return Machine(**vectors, short_of_memory=short_of_memory)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import tensorad.templates
+from tensorad.runtime import host
 
 DEFAULT_LIMIT_MB = 512
 SCRATCH_PREFIX = "scratch-"
@@ -136,8 +137,7 @@ def _trim(parent: Path, limit: int) -> None:
 
 
 def _limit() -> int:
-    megabytes = os.environ.get("TENSORAD_CACHE_MB", "")
-    return (int(megabytes) if megabytes.isdecimal() else DEFAULT_LIMIT_MB) << 20
+    return host.configured_bytes("TENSORAD_CACHE_MB", DEFAULT_LIMIT_MB)
 
 
 def _listing(parent: Path | None) -> list[tuple[Path, os.stat_result]]:

@@ -31,6 +31,12 @@ def thread_count() -> int:
     return min(cores, MAX_THREADS)
 
 
+def configured_bytes(variable: str, default_megabytes: int) -> int:
+    """An amount of memory that an environment variable may give in megabytes."""
+    megabytes = os.environ.get(variable, "").strip()
+    return (int(megabytes) if megabytes.isdecimal() else default_megabytes) << 20
+
+
 @functools.cache
 def memory_bytes() -> int:
     """The machine's memory, or a container's share of it."""

@@ -36,6 +36,12 @@ class Library:
         self.run_function = self._symbols.load_function(_RUN_FUNCTION, "tensorad_run")
         self.threads = threads
 
+    def serial_workspace(self, sizes: Sequence[int]) -> int:
+        """The bytes that it needs on one thread, which is a measure that does not vary with the thread count."""
+        one_worker = np.array([1, 0, 0, 0], np.int32)  # a `ta_threads`, of which only the count is read
+        pointers = (_ffi.from_buffer(_BYTES, array) for array in (np.array(sizes, np.int64), one_worker))
+        return int(self.bytes_function(*pointers))
+
 
 class Call:
     """A kernel at given sizes, with the results that it then has."""

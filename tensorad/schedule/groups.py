@@ -93,7 +93,7 @@ class Grouping:
     def _count_steps(self, node: Node, counts: tuple[Expr, ...]) -> None:
         if isinstance(node, Steps):
             for inner in node.body:
-                self._count_steps(inner, (*counts, node.count))
+                self._count_steps(inner, (*counts, node.length or node.count))
         elif isinstance(node, Task):
             self.counts[node] = counts
             self.repeats[node] = math.prod(map(self.context.estimates.extent, counts))

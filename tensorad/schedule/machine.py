@@ -15,3 +15,4 @@ class Machine:
     cache_bytes: int = 512 << 10  # more than this is taken to come from memory each time
     chunk_cycles: int = 20_000  # the least work that is worth handing to another thread
     max_chunks: int = 48
+    short_of_memory: bool = False  # then recurrences are checkpointed

@@ -19,6 +19,7 @@ from tensorad.optimize.algebra import optimise
 from tensorad.optimize.demand import narrow
 from tensorad.optimize.estimate import Estimates
 from tensorad.optimize.specialise import specialise
+from tensorad.schedule.checkpoint import checkpoint
 from tensorad.schedule.context import Context
 from tensorad.schedule.forms import choose_forms
 from tensorad.schedule.layout import choose_layouts
@@ -75,7 +76,7 @@ def schedule(
     program, innermost = choose_layouts(program, time_axes(evaluation_order(program)), estimates, machine, lanes)
 
     best = _arranged(Context(program, estimates, machine, itemsize, innermost))
-    for _ in range(MAX_RECOMPUTATIONS):
+    for _ in range(0 if machine.short_of_memory else MAX_RECOMPUTATIONS):
         if not (stored := stored_whole(best.buffers, best.context)):
             break
         program, originals = recomputed(best.body, stored, best.context)
@@ -92,5 +93,6 @@ def schedule(
 def _arranged(context: Context) -> Schedule:
     program, regions = narrow(context.program)
     nodes = sequence(program, evaluation_order(program), regions, context)
-    body = arrange(absorb_neighbours(nodes, context), context)
+    nodes = absorb_neighbours(nodes, context)
+    body = arrange(checkpoint(nodes, context) if context.machine.short_of_memory else nodes, context)
     return Schedule(body, allocate(body, context), context)

@@ -27,8 +27,8 @@ Path = tuple[Steps | Tiles, ...]
 class Buffer:
     """The memory of a tensor: `extents` by the tensor's axes, laid out in the order `axes`.
 
-    On an axis in `spans` it holds only [start, stop) of the tensor. On one in `windows`, whose extent is a power of
-    two, subscripts wrap around. With an `owner`, each thread that runs that loop has its own.
+    On an axis in `spans` it holds only [start, stop) of the tensor. On one in `windows`, subscripts wrap around.
+    With an `owner`, each thread that runs that loop has its own.
     """
 
     tensor: Tensor
@@ -89,6 +89,12 @@ def _shrunk(buffer: Buffer, uses: Sequence[tuple[Path, Read]]) -> Buffer:
             spans = {**buffer.spans, halo.axis: (loop.start + halo.before, loop.stop + halo.after)}
             owner = loop if loop.chunks is not None else buffer.owner
             buffer = replace(buffer, extents=tuple(extents), spans=spans, owner=owner)
+            continue
+        if name in loop.windows:
+            along, length = loop.windows[name]
+            extents[along] = length
+            return replace(buffer, extents=tuple(extents), windows=buffer.windows | {along})
+        if loop.windows:  # segments only interrupt the loop inside them, which may carry on its window
             continue
         if (axis := loop.axes.get(name)) is None:
             break

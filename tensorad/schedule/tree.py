@@ -95,13 +95,20 @@ class Nest:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """The loop of a recurrence: `time` runs over [0, count), along the given axis of each tensor."""
+    """The loop of a recurrence: `time` runs over [first, count), along the given axis of each tensor.
+
+    A loop with `windows` runs over the segments of a checkpointed recurrence instead. Of each tensor there, it needs
+    only so many steps along an axis at once.
+    """
 
     time: Index
     count: Expr
     descending: bool
     axes: Mapping[str, int]
     body: tuple[Node, ...]
+    first: Expr = field(default=Const(0))
+    windows: Mapping[str, tuple[int, Expr]] = field(default_factory=dict)
+    length: Expr | None = None  # about how many steps it takes, if its bounds depend on the loops around it
 
 
 @dataclass(frozen=True)

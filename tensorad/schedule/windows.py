@@ -1,6 +1,6 @@
 """Moving a recurrence's neighbours into its loop, so that only its last few steps have to be kept.
 
-u[t,i] = f(u[t-1,i]);  final[i] = u[T-1,i]    copies `final` at step T-1, and keeps two rows of u
+With `u[t,i] = f(u[t-1,i])` and `final[i] = u[T-1,i]`, the loop copies `final` at step T-1, and keeps two rows of u.
 """
 
 from __future__ import annotations
@@ -32,36 +32,60 @@ def _find(nodes: Sequence[Node], time: Index) -> tuple[int, Steps]:
     return next((n, node) for n, node in enumerate(nodes) if isinstance(node, Steps) and node.time is time)
 
 
-def _reads_of(node: Node, name: str, axis: int) -> list[Expr]:
+def reads_of(node: Node, name: str, axis: int) -> list[Expr]:
     return [read.args[axis] for task in tasks_in(node) for read in task.statement.reads if read.tensor == name]
 
 
 def _absorb_readers(nodes: list[Node], time: Index, name: str, axis: int, context: Context) -> list[Node]:
     """Moves all the other readers of one tensor into the loop, or none."""
     position, loop = _find(nodes, time)
-    if not all(isinstance(step - time, Const) for step in _reads_of(loop, name, axis)):
+    if not all(isinstance(step - time, Const) for step in reads_of(loop, name, axis)):
         return nodes
-    readers = [n for n, node in enumerate(nodes) if n != position and _reads_of(node, name, axis)]
-    fills: list[Node] = []
-    moved: list[Node] = []
-    for n in readers:
-        task = nodes[n]
-        if not isinstance(task, Task) or _is_contraction(task, name):
+    readers = [n for n, node in enumerate(nodes) if n != position and reads_of(node, name, axis)]
+    if any(not isinstance(task := nodes[n], Task) or _is_contraction(task, name) for n in readers):
+        return nodes
+    return _absorbed(nodes, time, readers, context) or nodes
+
+
+def absorb_every_reader(nodes: list[Node], time: Index, context: Context) -> list[Node]:
+    """Moves into the loop whatever can go there, even if it then runs more slowly."""
+    tried = set()
+    while True:
+        position, loop = _find(nodes, time)
+        reading = (
+            n for n, node in enumerate(nodes) if any(reads_of(node, name, axis) for name, axis in loop.axes.items())
+        )
+        reader = next(
+            (n for n in reading if isinstance(nodes[n], Task) and n > position and nodes[n] not in tried), None
+        )
+        if reader is None:
             return nodes
+        tried.add(nodes[reader])
+        nodes = _absorbed(nodes, time, [reader], context) or nodes
+
+
+def _absorbed(nodes: list[Node], time: Index, readers: Sequence[int], context: Context) -> list[Node] | None:
+    position, loop = _find(nodes, time)
+    fills: list[Node] = []
+    moved: list[Task] = []
+    for task in tasks_in(*(nodes[n] for n in readers)):
         alone = sum(other.tensor.name == task.tensor.name for other in tasks_in(*nodes)) == 1
         if not (parts := _in_step(task, loop, alone, context)):
-            return nodes
+            return None
         fills += parts[0]
         moved += parts[1]
     dependences, joined = Dependences(nodes), sum(1 << n for n in (position, *readers))
     later = dependences.descendants(joined) & ~joined
     if later & dependences.ancestors(joined):
-        return nodes
+        return None
     written = {task.tensor.name for task in tasks_in(*loop.body, *moved)} - loop.axes.keys()
     if any(read.tensor in written for task in tasks_in(*moved) for read in task.statement.reads):
-        return nodes
+        return None
+    # What is now written step by step can be read step by step too.
+    stepwise = {t.tensor.name: t.write.args.index(time) for t in moved if t.initial and time in t.write.args}
+    grown = replace(loop, body=(*loop.body, *moved), axes={**loop.axes, **stepwise})
     earlier = [node for n, node in enumerate(nodes) if not (joined | later) >> n & 1]
-    return [*earlier, *fills, replace(loop, body=(*loop.body, *moved)), *(nodes[n] for n in members(later))]
+    return [*earlier, *fills, grown, *(nodes[n] for n in members(later))]
 
 
 def _is_contraction(task: Task, name: str) -> bool:
@@ -111,7 +135,7 @@ def _absorb_writers(nodes: list[Node], time: Index, context: Context) -> list[No
         if any(access.tensor == name for other in elsewhere for access in other.accesses):
             continue
         for axis, index in enumerate(task.statement.subscripts):
-            if set(_reads_of(loop, name, axis)) == {time} and all(t.tensor.name != name for t in tasks_in(loop)):
+            if set(reads_of(loop, name, axis)) == {time} and all(t.tensor.name != name for t in tasks_in(loop)):
                 step = task.with_statement(given(task.statement, index, time))
                 grown = replace(loop, body=(step, *loop.body), axes={**loop.axes, name: axis})
                 nodes = [grown if n == position else node for n, node in enumerate(nodes) if node is not task]

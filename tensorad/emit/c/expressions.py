@@ -202,8 +202,10 @@ class Expressions:
             if axis in buffer.windows and extent is Const(1):
                 continue
             part = self._text(subscript, in_lane) if in_lane else self._first_lane(subscript)
-            if axis in buffer.windows:
-                part = Text(f"({part.within(ATOM)} & {self._text(extent - 1, False).within(ATOM)})")
+            if axis in buffer.windows and isinstance(extent, Const):  # a power of two
+                part = Text(f"({part.within(ATOM)} & {extent.value - 1})")
+            elif axis in buffer.windows:
+                part = call("ta_mod", part, self._text(extent, False))
             if offset is not None:
                 scaled = infix(offset, "*", self._text(extent, False), PRODUCT)
                 part = scaled if part.code == "0" else Text(f"{scaled.code} + {part.within(SUM)}", SUM)

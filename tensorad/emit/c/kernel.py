@@ -13,7 +13,7 @@ from tensorad.emit.c.frame import ELEMENT_TYPES, Frame
 from tensorad.emit.c.names import Names, identifier
 from tensorad.emit.c.nests import NestWriter, braces, combined
 from tensorad.emit.formula import statement_text
-from tensorad.ir.build import at_most, ceildiv, in_range, less, minimum
+from tensorad.ir.build import at_most, ceildiv, conjuncts, in_range, less, minimum
 from tensorad.ir.expr import Expr, Index, Kind, Size
 from tensorad.ir.program import Tensor
 from tensorad.schedule.nests import lower_nest
@@ -91,9 +91,12 @@ class Kernel:
 
     def _steps(self, steps: Steps, scope: _Scope) -> list[str]:
         lines: list[str] = []
-        t, count = scope.names.of(steps.time), self._text(steps.count, scope.names, lines).within(SUM)
-        head = f"{t} = {count} - 1; {t} >= 0; {t}--" if steps.descending else f"{t} = 0; {t} < {count}; {t}++"
-        body = self._sequence(steps.body, scope.within([steps.time], [in_range(steps.time, steps.count)]))
+        t = scope.names.of(steps.time)
+        first, count = (self._text(end, scope.names, lines).within(SUM) for end in (steps.first, steps.count))
+        head = (
+            f"{t} = {count} - 1; {t} >= {first}; {t}--" if steps.descending else f"{t} = {first}; {t} < {count}; {t}++"
+        )
+        body = self._sequence(steps.body, scope.within([steps.time], conjuncts(in_range(steps.time, steps.count))))
         return [*lines, *braces(f"for (int64_t {head})", body)]
 
     def _tiles(self, tiles: Tiles, scope: _Scope) -> list[str]:
