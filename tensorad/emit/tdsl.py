@@ -21,7 +21,7 @@ def emit_tdsl(program: Program) -> str:
     statements += [Group("require ", writer.group(condition)) for condition in content.requirements]
     statements += [Group("def ", writer.equation(function)) for function in content.functions]
     statements += map(writer.equation, content.equations)
-    last = content.equations[-1].target
-    if not (isinstance(last, tree.Name) and content.outputs == (last.name,)):
+    last = tuple(each.target.name for each in content.equations[-1:] if isinstance(each.target, tree.Name))
+    if content.outputs != last:
         statements.append(Group("output ", listed(content.outputs)))
     return "".join(f"{wrapped(statement)}\n" for statement in statements)

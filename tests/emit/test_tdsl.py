@@ -55,6 +55,7 @@ KERNELS = [
     ("input x[N]\nS[t < N] = prod_{s <= t} x[s]", {}),
     ("input x[N]\nc[t] = sin(x[t]*pad(c[t-1], 1))\ns = sum_t c[t]", {}),
     ("input x[N], a[K]\ny[t] = x[t] + sum_{k | k < t} a[k]*sin(y[t-1-k])", {"N": 5, "K": 2}),
+    ("input x[N], up[N]: int\nh[i < N] = x[i] + sum_{j > i | up[j] == i} sin(h[j])", {}),
     ("input table[N], x[P]\ny[p] = x[p]*table[floor(x[p])]^2", {}),
     (
         "input X[N,N]\nA[i,j] = X[i,j] + 9*(i == j)\nL[i < N, j < N] = 0 if j > i\n"

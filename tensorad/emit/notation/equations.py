@@ -25,7 +25,7 @@ from tensorad.frontend.sizes import unclamped
 from tensorad.ir.build import FALSE, TRUE, conjuncts, in_range, linear_form, split_coefficient
 from tensorad.ir.delta import gather, natural_indices
 from tensorad.ir.domain import implies
-from tensorad.ir.expr import Const, Expr, Index, Kind, Read, UserFunction, reads, substitute
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, UserFunction, reads, substitute
 from tensorad.ir.order import recurrent_tensors, tensor_components
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_indices, fresh_name
 from tensorad.optimize.inline import compared_tensors, inline, is_copy
@@ -153,23 +153,32 @@ class _Equations(Translator):
         elif not statements:
             statements = [Statement((), (), (FALSE,), Const((False, 0, 0.0, 0j)[tensor.kind]))]
         terms = [self._term(tensor.reduction, statement, subscripts, scope) for statement in statements]
-        return _with_kind(_combined(tensor.reduction, terms), tensor.kind)
+        return tree.with_kind(_combined(tensor.reduction, terms), tensor.kind)
 
     def _term(self, reduction: Reduction, statement: Statement, subscripts: Sequence[Expr], scope: Scope) -> tree.Node:
         spare = [index for index in statement.subscripts if isinstance(index, Index)]
         inner = self._open(statement.reduced, spare)
         statement = _at(statement, subscripts, inner)
         outer, conditions = split_conditions(inner, statement.conditions, scope.known)
-        if not inner and (outer is TRUE or reduction is Reduction.SUM):
+        if not inner and (outer is TRUE or (reduction is Reduction.SUM and not self._may_order(outer, statement))):
             body = statement.body
             return self.node(body, scope) if outer is TRUE else self.choice(outer, body, None, scope)
-        if not inner:  # an empty reduction spells the identity of every kind
+        if not inner:  # a loop of one step or none, which spells the identity of every reduction
             inner = self._open([Index("k")])
             conditions = (in_range(inner[0], Const(1)),)
-        if outer is TRUE or reduction is not Reduction.SUM:
+        if outer is TRUE or reduction is not Reduction.SUM or not statement.indices:
             return self._reduce(reduction, inner, conjuncts(outer, *conditions), statement.body, scope)
         value = self._reduce(reduction, inner, conditions, statement.body, scope.under(outer))
         return tree.cases(value, self.node(outer, scope.testing(outer)), ZERO)
+
+    def _may_order(self, condition: Expr, statement: Statement) -> bool:
+        """Whether the order of a recurrence may rest on data, as on `parent[i] < i`, which only a `|` can say."""
+        tests = (c for c in conjuncts(condition) if isinstance(c, Apply) and c.op in ("ge0", "eq0") and c.has_reads)
+        on_other_data = [test for test in tests if not any(map(self._is_recurrent, reads(test)))]
+        return bool(on_other_data) and any(map(self._is_recurrent, statement.reads))
+
+    def _is_recurrent(self, read: Read) -> bool:
+        return self.recurrence is not None and self.recurrences.get(read.tensor) == self.recurrence
 
     def _reduce(
         self, reduction: Reduction, indices: Sequence[Index], conditions: Sequence[Expr], body: Expr, scope: Scope
@@ -183,7 +192,7 @@ class _Equations(Translator):
         if reduction is Reduction.SUM and isinstance(value, tree.Negative):
             return tree.Negative(tree.Reduce("sum", bindings, test, value.operand))
         if reduction is not Reduction.SUM and body.kind is Kind.REAL:
-            value = _with_kind(value, Kind.REAL)  # integers have other identities, and their products overflow
+            value = tree.with_kind(value, Kind.REAL)  # integers have other identities, and their products overflow
         return tree.Reduce(reduction.value, bindings, test, value)
 
     def read(self, read: Read, scope: Scope) -> tree.Node:
@@ -205,7 +214,7 @@ class _Equations(Translator):
 
     def _access(self, read: Read, scope: Scope, is_padded: bool = False) -> tree.Node:
         self.needed.append(read.tensor)
-        if self.recurrence is None or self.recurrences.get(read.tensor) != self.recurrence:
+        if not self._is_recurrent(read):
             for axis, (subscript, extent) in enumerate(
                 zip(read.args, self.program.tensors[read.tensor].shape, strict=True)
             ):
@@ -271,29 +280,6 @@ def _combined(reduction: Reduction, terms: Sequence[tree.Node]) -> tree.Node:
 
 def _flat_sum(terms: Iterable[tree.Node]) -> tree.Node:
     return tree.total(part for term in terms for part in (term.terms if isinstance(term, tree.Sum) else (term,)))
-
-
-def _with_kind(node: tree.Node, kind: Kind) -> tree.Node:
-    """The same value, written so that it is of this kind."""
-    written = tree.kind_of(node)
-    if written is kind:
-        return node
-    if kind is Kind.BOOL:
-        return tree.Comparison((node, ZERO), ("!=",))
-    if kind is Kind.INT:
-        return tree.Applied("int", (node,), kind)
-    if kind is Kind.COMPLEX:
-        return tree.Number(0j) if node == ZERO else tree.Sum((node, tree.Number(0j)))
-    match node:
-        case tree.Number(int(value)):
-            return tree.Number(float(value))
-        case tree.Negative(operand):
-            return tree.Negative(_with_kind(operand, kind))
-        case tree.Reduce("sum" | "prod" | "max" | "min"):
-            return replace(node, body=_with_kind(node.body, kind))
-        case tree.Cases(((value, test), *others), otherwise):
-            return tree.Cases(((_with_kind(value, kind), test), *others), otherwise)
-    return tree.product(tree.Number(1.0), ("*", node))
 
 
 def _is_shift(subscript: Expr) -> bool:

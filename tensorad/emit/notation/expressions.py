@@ -225,6 +225,11 @@ def _applied(name: str, args: tuple[tree.Node, ...], kind: Kind) -> tree.Node:
 def _chained(parts: list[tree.Node]) -> list[tree.Node]:
     """`a <= b and b < c` is `a <= b < c`."""
     match parts:
+        case [tree.Comparison(first, ((">" | ">=") as falls,)), tree.Comparison(second) as last] if (
+            first[0] == second[0]
+        ):
+            turned = _chained([tree.Comparison(first[::-1], (falls.replace(">", "<"),)), last])
+            return turned if len(turned) == 1 else parts
         case [tree.Comparison(first, rises), tree.Comparison(second, more)]:
             if first[-1] == second[0] and {*rises, *more} <= {"<", "<="}:
                 return [tree.Comparison(first + second[1:], rises + more)]

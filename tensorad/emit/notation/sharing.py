@@ -21,7 +21,7 @@ from tensorad.ir.program import Program, Reduction, Statement, Tensor
 MAX_DEPTH = 16
 _WORTH_A_NAME = 12  # nodes saved by not repeating a value
 _WORTH_HIDING = 64  # likewise for a subscript or a condition, which proofs can no longer see into once it has a name
-_MAX_GUARDS = 16
+_MAX_GUARDS, _MAX_GUARD_DEPTH = 16, 6
 _CHAINS = {"add": "+", "sub": "+", "mul": "*", "div": "*"}
 
 Axes = Mapping[Index, tuple[Expr, Expr]]
@@ -69,7 +69,9 @@ class Sharing:
             if self.program.tensors[name].reduction is not Reduction.FAULT:
                 static = [condition for condition in statement.conditions if not condition.has_reads]
                 for value in found:
-                    value.note_guard(self._cheap(statement.conditions if value.expr is statement.body else static))
+                    value.note_guard(
+                        self._kept(statement.conditions if value.expr is statement.body else static, value)
+                    )
                     value.uses += 1
         added = self._name(list(values.values()))
 
@@ -104,7 +106,7 @@ class Sharing:
         for value in reversed(values):
             if value.guard is not None:  # otherwise only a run-time check has it, and those are not printed
                 for arg, guard in zip(value.args, _guards_of_args(value.expr), strict=True):
-                    arg.note_guard(conjuncts(*value.guard, *self._cheap(guard)))
+                    arg.note_guard(conjuncts(*value.guard, *self._kept(guard, arg)))
                     arg.uses += 1
         added = []
         for value in values:
@@ -124,12 +126,12 @@ class Sharing:
                 value.size = value.depth = 1
         return added
 
-    def _cheap(self, conditions: Iterable[Expr]) -> tuple[Expr, ...]:
-        """The conditions that are short enough to repeat, and make nothing depend on a defined tensor."""
-        parts = conjuncts(*conditions)
-        return tuple(
-            c for c in parts if c.depth <= 6 and not (c.has_reads and {r.tensor for r in reads(c)} - self.inputs)
+    def _kept(self, conditions: Iterable[Expr], value: _Value) -> tuple[Expr, ...]:
+        """The guards that are short or may order a recurrence, and make nothing depend on a defined tensor."""
+        parts = (
+            c for c in conjuncts(*conditions) if c.depth <= _MAX_GUARD_DEPTH or (value.is_recurrent and not c.has_reads)
         )
+        return tuple(c for c in parts if self.inputs.issuperset(read.tensor for read in reads(c)))
 
 
 class _Place:
@@ -167,7 +169,7 @@ def _fixed_range(index: Index, statement: Statement) -> tuple[Expr, Expr] | None
 def _guards_of_args(expr: Expr) -> list[tuple[Expr, ...]]:
     match expr:
         case Apply("select", (condition, _, _)):
-            return [(), (condition,), (negate(condition),) if condition.depth <= 6 else ()]
+            return [(), (condition,), (negate(condition),)]
         case Apply("when", (condition, _)):
             return [(), (condition,)]
     return [()] * len(expr.args)

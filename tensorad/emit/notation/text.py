@@ -38,35 +38,38 @@ def one_line(node: tree.Node) -> str:
 def wrapped(group: Group) -> str:
     """Every further line is indented, which continues a statement."""
     lines = [""]
-
-    def fill(group: Group) -> None:
-        line = lines[-1]
-        steps = 2 if line.count("(") + line.count("{") > line.count(")") + line.count("}") else 1
-        indent = min(len(line) - len(line.lstrip()) + steps * _INDENT, WIDTH // 3)
-        runs: list[tuple[str, list[Group | str]]] = [("", [])]
-        for part in group.parts:
-            if isinstance(part, Break):
-                runs.append((part, []))
-            else:
-                runs[-1][1].append(part)
-        was_split = False
-        for position, (gap, parts) in enumerate(runs):
-            width, used = Group(*parts).width, len(lines[-1])
-            gains = indent + width <= WIDTH or used > WIDTH // 2  # else the run will be split wherever it starts
-            if position and (was_split or (used + len(gap) + width > WIDTH and gains)):
-                lines.append(" " * indent)
-            else:
-                lines[-1] += gap
-            count = len(lines)
-            for part in parts:
-                if isinstance(part, Group) and len(lines[-1]) + part.width > WIDTH:
-                    fill(part)
-                else:
-                    lines[-1] += str(part)
-            was_split = len(lines) > count
-
-    fill(group)
+    _fill(lines, group, tail=0)
     return "\n".join(lines)
+
+
+def _fill(lines: list[str], group: Group, tail: int) -> None:
+    """Appends the group, leaving room after it for `tail` characters that cannot move to a line of their own."""
+    line = lines[-1]
+    is_in_brackets = line.count("(") + line.count("{") > line.count(")") + line.count("}")
+    indent = min(len(line) - len(line.lstrip()) + _INDENT * (1 + is_in_brackets), WIDTH // 3)
+    runs: list[tuple[str, list[Group | str]]] = [("", [])]
+    for part in group.parts:
+        if isinstance(part, Break):
+            runs.append((part, []))
+        else:
+            runs[-1][1].append(part)
+    was_split = False
+    for position, (gap, parts) in enumerate(runs, 1):
+        after = tail if position == len(runs) else 0
+        width, used, count = Group(*parts).width + after, len(lines[-1]), len(lines)
+        gains = indent + width <= WIDTH or used > WIDTH // 2  # else the run will be split wherever it starts
+        if position > 1 and (was_split or (used + len(gap) + width > WIDTH and gains)):
+            lines.append(" " * indent)
+            count += 1
+        else:
+            lines[-1] += gap
+        for following, part in enumerate(parts, 1):
+            rest = sum(len(text) for text in parts[following:] if isinstance(text, str)) + after
+            if isinstance(part, Group) and len(lines[-1]) + part.width + rest > WIDTH:
+                _fill(lines, part, rest)
+            else:
+                lines[-1] += str(part)
+        was_split = len(lines) > count
 
 
 def listed(items: Iterable[Group | str], separator: str = ",") -> Group:

@@ -235,3 +235,29 @@ def kind_of(node: Node) -> Kind:
         case Reduce(name, _, _, body):
             return max(kind_of(body), Kind.REAL if name in ("mean", "logsumexp") else Kind.INT)
     return Kind.REAL
+
+
+def with_kind(node: Node, kind: Kind) -> Node:
+    """The same value, written so that it is of this kind."""
+    if kind_of(node) is kind:
+        return node
+    match kind, node:
+        case Kind.BOOL, Cases(((value, test),), Number(0)):
+            return And((test, with_kind(value, kind)))
+        case Kind.BOOL, _:
+            return Comparison((node, ZERO), ("!=",))
+        case Kind.INT, _:
+            return Applied("int", (node,), kind)
+        case Kind.COMPLEX, _:
+            return Number(0j) if node == ZERO else Sum((node, Number(0j)))
+        case _, Number(int(whole)):
+            return Number(float(whole))
+        case _, Negative(operand):
+            return Negative(with_kind(operand, kind))
+        case _, Sum((first, *others), False):
+            return Sum((with_kind(first, kind), *others))
+        case _, Reduce("sum" | "prod" | "max" | "min" as name, bindings, condition, body):
+            return Reduce(name, bindings, condition, with_kind(body, kind))
+        case _, Cases(((value, test), *branches), otherwise):
+            return Cases(((with_kind(value, kind), test), *branches), otherwise)
+    return product(Number(1.0), ("*", node))
