@@ -10,6 +10,7 @@ solved stays as a condition, which is always correct.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tensorad.integer.smith import smith_form
@@ -174,10 +175,14 @@ def _without(statement: Statement, solution: dict[Index, Expr], fresh: Sequence[
     solved = statement.substitute(solution, [*(i for i in statement.indices if i not in solution), *fresh])
     if all(is_affine(value) for value in solution.values()) and all(map(is_affine, statement.conditions)):
         return solved
-    try:
+    with suppress(UnboundedError):
         return replace(solved, indices=bounded_order(solved.indices, solved.conditions))
-    except UnboundedError:
-        return None
+    with suppress(UnboundedError):  # `i <= k` is no bound once i is `label[k]`, but `0 <= k`, which it implied, is
+        for index in (index for index in statement.indices if index not in solution):
+            lower, upper = extent_of(index, statement.indices, statement.conditions)
+            solved = solved.where(in_range(index - lower, upper - lower))
+        return replace(solved, indices=bounded_order(solved.indices, solved.conditions))
+    return None
 
 
 def _open_term(statement: Statement, term: Apply, unknowns: list[Index], context: tuple[Expr, ...]) -> list[Statement]:

@@ -148,6 +148,9 @@ def lift_out_of_gathers(program: Program, estimates: Estimates) -> Program:
         body = substitute(node, {subscript: row})
         if not subscript.indices or not body.indices.isdisjoint(subscript.indices):
             return None
+        # Behind a guard the subscript may be out of bounds, where the node has a value and the table has none.
+        if any(isinstance(n, Apply) and n.op in ("select", "when") and row in n.indices for n in postorder(body)):
+            return None
         lookups: Expr = Const(1)
         for index in (index for index in statement.indices if index in subscript.indices):
             lower, upper = extent_of(index, statement.indices, statement.conditions)

@@ -253,7 +253,11 @@ class Expressions:
                     return call("ta_select", mask, call("ta_splat", scalar), self.lanes(Const(0.0)))
                 if (stride := self.stride(read)) is None:
                     return self._lane_by_lane(node)
-                return self.move("load", read, stride, mask=self.lanes(condition))
+                mask = self.lanes(condition)
+                load = self.move("load", read, stride, mask=mask)
+                if any(arg.has_reads for arg in read.args):  # even the address of a wild subscript can overflow
+                    return _choice(call("ta_any", mask), load, self.lanes(Const(0.0)))
+                return load
             case Apply("select" | "when", (condition, a, *b)):
                 sides = (self.lanes(a), self.lanes(b[0] if b else Const(0.0)))
                 if self.varies(condition):

@@ -10,7 +10,7 @@ from tensorad.emit.numpy.pieces import factors
 from tensorad.ir.build import at_most, conjuncts, less, linear_form
 from tensorad.ir.domain import implies, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, sizes
-from tensorad.ir.loops import Loop, UnboundedError, inequalities, loop_nest, solve_for
+from tensorad.ir.loops import Loop, UnboundedError, bounded_order, inequalities, loop_nest, solve_for
 from tensorad.ir.program import Statement
 
 SHORT = 8  # an index with at most this many values is better looped over than made an axis
@@ -97,7 +97,10 @@ def _along_bands(statement: Statement) -> Statement:
             else:
                 is_narrow = len(set(lengths)) == 1 and set(sizes(width)).isdisjoint(sizes(*lengths))
             if is_narrow:
-                return statement.substitute({index: index - rest})
+                with contextlib.suppress(UnboundedError):  # an offset that is not affine can hide another's bound
+                    shifted = statement.substitute({index: index - rest})
+                    bounded_order(own, shifted.conditions)
+                    return shifted
     return statement
 
 
