@@ -16,7 +16,7 @@ Array: TypeAlias = NDArray[Any]
 Integers: TypeAlias = NDArray[np.int64]
 Pattern: TypeAlias = Any  # scipy.sparse.csr_array, which has no type hints
 
-_BYTES_PER_ENTRY = 80  # at the peak of planning
+_BYTES_PER_ENTRY = 128  # at the peak of planning
 
 
 def entry_limit() -> int:

@@ -11,8 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from tensorad.autodiff.linearise import linearise
+from tensorad.errors import CompileError
 from tensorad.ir.build import FALSE, TRUE, all_of, any_of, conjuncts, equal, in_range, negate, when
 from tensorad.ir.delta import solve_equalities
 from tensorad.ir.domain import exists, is_affine
@@ -159,16 +161,17 @@ def _unbounded(indices: list[Index], conditions: tuple[Expr, ...]) -> Index:
     raise AssertionError("every index is bounded")
 
 
+@lru_cache(maxsize=1 << 12)
 def footprint(statement: Statement) -> Statement:
     """The statement without the loops that only repeat its subscripts, as far as they can be projected out exactly."""
     hidden = [index for index in statement.reduced if all(is_affine(c, [index]) for c in statement.conditions)]
     if not hidden:
         return statement
     tied = [c for c in statement.conditions if not c.indices.isdisjoint(hidden)]
-    conditions = conjuncts(*(c for c in statement.conditions if c not in tied), exists(hidden, tied))
     try:
+        conditions = conjuncts(*(c for c in statement.conditions if c not in tied), exists(hidden, tied))
         order = bounded_order([index for index in statement.indices if index not in hidden], conditions)
-    except UnboundedError:
+    except (UnboundedError, CompileError):
         return statement
     return replace(statement, indices=order, conditions=conditions)
 

@@ -27,6 +27,7 @@ from tensorad.sparse.structure import Analysis, Structure
 METHODS = ("auto", "direct", "compressed")
 
 _KEPT_PLANS = 4
+_MANY_FACTORS = 128  # a kernel with more tables than this takes too long to compile
 _GATHER_COST = 8  # of adding one value to a slot, in vectorised steps of a kernel
 _FEW_COLORS = 16  # terms that cost no more than so many products are taken without colouring
 
@@ -84,13 +85,15 @@ def _choose(structure: Structure, function: Recipe, method: str) -> tuple[str, R
     terms = structure.analysis.terms
     if terms is None and method == "direct":
         raise OptionError('a recurrence, or too many paths, rules out method="direct" here: leave the method to "auto"')
-    if terms is not None and method != "compressed":
+    if method == "compressed" or (method == "auto" and len({t.statement.body for t in terms or ()}) > _MANY_FACTORS):
+        terms = None
+    if terms is not None:
         cost = structure.work(terms) + _GATHER_COST * structure.listing(terms).visited
         per_product = structure.work(structure.analysis.dependences.links)
         if method == "direct" or cost <= _FEW_COLORS * per_product:
             return "direct", direct_route(structure, terms)
     coloring = cheapest_coloring(structure)
-    if terms is not None and method == "auto":
+    if terms is not None:
         per_product += sum(structure.shape)
         if cost <= coloring.count * per_product + _GATHER_COST * coloring.pattern.nnz:
             return "direct", direct_route(structure, terms)

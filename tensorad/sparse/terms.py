@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tensorad.errors import CompileError
 from tensorad.ir.build import FALSE, conjuncts, equal
 from tensorad.ir.delta import gather, natural_indices, solve_equalities
 from tensorad.ir.domain import satisfiable
@@ -51,7 +52,7 @@ def direct_terms(dependences: Dependences) -> list[Link] | None:
                 chained = _chained(link.statement, term.statement, program.tensors[link.source].rank)
                 cases = _invertible(chained, program, name) if name in read else [chained]
                 by_input[term.source] += _possible(cases, program)
-        except UnboundedError:
+        except (UnboundedError, CompileError):  # a path can be too intricate to solve, though no link of it is
             return None
         terms[name] = [
             Link(name, variable, each) for variable, found in by_input.items() for each in merge_alike(found)
