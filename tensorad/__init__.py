@@ -32,13 +32,19 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_MODULES)
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from tensorad.api.checking import *  # noqa: F403
+    from tensorad.api.kernel import *  # noqa: F403
+    from tensorad.api.products import *  # noqa: F403
+    from tensorad.api.transforms import *  # noqa: F403
+    from tensorad.errors import *  # noqa: F403
 
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'tensorad' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"tensorad.{_MODULES[name]}"), name)
-        return value
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tensorad' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"tensorad.{_MODULES[name]}"), name)
+    return value
 
 
 def __dir__() -> list[str]:

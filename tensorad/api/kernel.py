@@ -59,8 +59,8 @@ class Kernel(Composite):
 
     def stage(self, /, *args: Any, **keywords: Any) -> Call:
         """What a call with these arguments would run: its program, flat values, sizes and structure."""
-        args, keywords = self.bind(args, keywords)
-        self._latest = staging = self.staging(args, keywords)
+        args, sizes = self.bind(args, keywords)
+        self._latest = staging = self.staging(args, sizes)
         return staging.call(args)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -146,7 +146,7 @@ def remember(memo: dict[Hashable, _T], key: Hashable, value: _T) -> _T:
 
 def describe(values: Any, leaves: list[Any]) -> Hashable | None:
     """All that a trace can depend on in these arguments, or None if only staging can tell. Collects their arrays."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is np.ndarray or isinstance(value, np.generic):

@@ -65,6 +65,13 @@ class Derivative(Transform):
             raise ArgumentError(f"argnums must name at least one argument, and each only once: {self.argnums}")
         return chosen
 
+    def bind(self, base: Kernel, args: Arguments, keywords: Keywords) -> tuple[Arguments, Keywords]:
+        """An int that is passed by name is no size if it is to be differentiated by."""
+        wanted = self.argnums if isinstance(self.argnums, tuple) else (self.argnums,)
+        names = [name for position, name in enumerate(base.inputs) if position in wanted]
+        reals = {name: float(keywords[name]) for name in names if type(keywords.get(name)) is int}
+        return base.bind(args, {**keywords, **reals})
+
     def examples(self, args: Arguments) -> Arguments:
         chosen = self.chosen(len(args))
         return tuple(as_floating(arg) if position in chosen else arg for position, arg in enumerate(args))
@@ -85,8 +92,9 @@ class Derivative(Transform):
 
     def require_scalar(self, staged: Staged, value: Tree) -> None:
         if value != LEAF:
+            found = f"{value.size} in a container" if value.children else repr(value.build(()))
             raise ArgumentError(
-                f"{self.name} needs one scalar result, but {staged.program.name} gives {value.size} in a container; "
+                f"{self.name} needs one scalar result, but {staged.program.name} gives {found}; "
                 "pass has_aux=True to return the others, or use vjp or jacobian"
             )
 
@@ -110,7 +118,7 @@ class Gradient(Derivative):
         wrt, gradient = self.variables(staged)
         value, aux = split_aux(staged.results, self.has_aux)
         self.require_scalar(staged, value)
-        options = {"wrt": wrt, "aux": self.has_aux, "holomorphic": self.holomorphic}
+        options: dict[str, Any] = {"wrt": wrt, "aux": self.has_aux, "holomorphic": self.holomorphic}
         if self.name == "value_and_grad":
             results = group(value if aux is None else group(value, aux), gradient)
             return staged.derive("grad", staged.arguments, results, value=True, **options)
@@ -135,7 +143,7 @@ class Matrix(Derivative):
             raise ArgumentError(f"{self.name} needs real or complex results; return the others through has_aux=True")
         blocks = rows.compose(gradient.compose(gradient) if self.name == "hessian" else gradient)
         results = blocks if aux is None else group(blocks, aux)
-        options = {"wrt": wrt, "of": of, "aux": self.has_aux, "holomorphic": self.holomorphic}
+        options: dict[str, Any] = {"wrt": wrt, "of": of, "aux": self.has_aux, "holomorphic": self.holomorphic}
         if self.name == "hessian":
             return staged.derive("hessian", staged.arguments, results, **options)
         mode = {"jacfwd": "forward", "jacrev": "reverse", "jacobian": "auto"}[self.name]
@@ -153,7 +161,7 @@ class HessianProduct(Derivative):
             args = (*args, keywords.pop(name))
         if not args:
             raise ArgumentError(f"hvp({base.__name__}) is missing the vector {name}")
-        primals, rest = base.bind(args[:-1], keywords)
+        primals, rest = super().bind(base, args[:-1], keywords)
         return (*primals, args[-1]), rest
 
     def examples(self, args: Arguments) -> Arguments:

@@ -1,4 +1,4 @@
-"""What traced functions are written with, besides NumPy. Outside a trace, each operation computes its result at once."""
+"""What traced functions are written with, besides NumPy. Outside a trace, an operation computes its result at once."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def diff(of: Any, by: Any) -> Any:
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
-    """`a` where the condition holds, else `b`. The branch not taken reads nothing, and leaks no NaN into derivatives."""
+    """`a` where the condition holds, else `b`. The branch not taken reads nothing and leaks no NaN."""
     return np.where(condition, a, b)[()] if active.get() is None else elementwise.where(condition, a, b)
 
 

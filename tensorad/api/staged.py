@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from tensorad.api.tree import Tree
 from tensorad.executable import Executable
 from tensorad.frontend.symbolic import Symbolic
-from tensorad.ir.expr import Const, Expr, Kind, substitute
+from tensorad.ir.expr import Const, Expr, Kind, sizes, substitute
 from tensorad.ir.program import Program, Requirement
 from tensorad.pipeline import Recipe
 
@@ -108,7 +108,11 @@ class Staging:
         pins = (Requirement(pin, "the Python function was traced for this size") for pin in self.pins)
         inputs = (*program.inputs[count:], *(name for name in hidden if name not in numbers))
         tensors = {name: tensor for name, tensor in program.tensors.items() if name not in numbers}
-        return replace(program, inputs=inputs, tensors=tensors, requirements=(*program.requirements, *pins))
+        shown = {size.name for name in inputs for size in sizes(*tensors[name].shape)}
+        defaults = {name: int(value) for name, value in self.sizes.items() if name not in shown}
+        parameters = tuple(replace(each, default=defaults.get(each.name, each.default)) for each in program.sizes)
+        requirements = (*program.requirements, *pins)
+        return replace(program, sizes=parameters, inputs=inputs, tensors=tensors, requirements=requirements)
 
 
 class Call(NamedTuple):

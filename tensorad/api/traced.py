@@ -84,9 +84,9 @@ class TracedKernel(Kernel):
 
     def _call_traced(self, args: Arguments, keywords: Keywords) -> Any:
         if active.get() is not None:
-            leaves, tree = flatten((args, keywords), is_number_list)
+            leaves, tree = _flatten_call(keywords, args)
             if not any(map(is_number_list, leaves)):  # the call is just more of the outer function
-                args, keywords = tree.build([traced(x) if isinstance(x, np.ndarray) else x for x in leaves])
+                keywords, args = tree.build([traced(x) if isinstance(x, np.ndarray) else x for x in leaves])
                 return self.function(*args, **keywords)
         return super()._call_traced(args, keywords)
 
@@ -106,7 +106,7 @@ class TracedKernel(Kernel):
         """A short list of numbers is a container, as in JAX, unless the function uses it as an array."""
         sizes = {name: value for name, value in keywords.items() if _is_size(value)}
         options = {name: value for name, value in keywords.items() if name not in sizes}
-        leaves, tree = flatten((options, args), is_number_list)
+        leaves, tree = _flatten_call(options, args)
         lists = tuple([type(leaf) in (list, tuple) and np.size(leaf) <= _LONGEST_CONTAINER for leaf in leaves])
         if not any(lists) or (tree, lists) in self._needs_arrays:
             return self._staging(leaves, tree, (None,) * len(leaves), sizes)
@@ -157,7 +157,7 @@ class TracedKernel(Kernel):
             named, args = tree.with_statics(iter(statics)).build(
                 [_entries(inner or LEAF, remaining) for inner in lists]
             )
-            return flatten(function(*args, **named, **sizes), _refuse_entries)
+            return flatten(function(*args, **named, **sizes), _is_result)
 
         identity = _identity(self.function)
         history = remember(_histories, identity, _histories.get(identity) or History())
@@ -165,10 +165,17 @@ class TracedKernel(Kernel):
         found = trace_function(
             Request(self.__name__, body, reachable, list(zip(names, examples, strict=True)), sizes, history)
         )
-        # Equal traces give the very same program, and so share all that has been derived and compiled from it.
-        layout = (self.backend, arguments, found.note, len(found.hidden) + options.size)
-        key = (found.program, *layout)
-        return _Entry(found, remember(_programs, key, _programs.get(key) or Staged(Recipe.of(found.program), *layout)))
+        # Equal traces share all that has been derived and compiled from them.
+        recipe, layout = _recipe(found.program), (self.backend, arguments, found.note, len(found.hidden) + options.size)
+        key = (recipe.key, *layout)
+        return _Entry(found, remember(_programs, key, _programs.get(key) or Staged(recipe, *layout)))
+
+
+_recipe = functools.lru_cache(maxsize=64)(Recipe.of)
+
+
+def _flatten_call(keywords: Keywords, args: Arguments) -> tuple[list[Any], Tree]:
+    return flatten((keywords, args), lambda part: part is not args and is_number_list(part))
 
 
 class _Entries(Sequence[Any]):
@@ -194,18 +201,19 @@ def _entries(tree: Tree, tracers: Iterator[Tracer]) -> Any:
     return next(tracers) if tree is LEAF else _Entries([_entries(child, tracers) for child in tree.children])
 
 
-def _refuse_entries(value: Any) -> bool:
-    return isinstance(value, _Entries)
+def _is_result(value: Any) -> bool:
+    """An object of any other type may hide traced values, so it is taken for an array, and refused if it is none."""
+    return not isinstance(value, tuple | list | dict | str | None)
 
 
 def _is_size(value: Any) -> bool:
     if isinstance(value, Tracer):
         return value.static is not None and value.dtype.kind == "i"
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= 0
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and int(value) >= 0
 
 
 def _size_value(size: Any) -> int:
-    return int(size.trace.value(size.static) if isinstance(size, Symbolic) else size)  # type: ignore[attr-defined]
+    return int(size.owner.value(size.static) if isinstance(size, Symbolic) else size)  # type: ignore[attr-defined]
 
 
 def _parameters(function: Function) -> list[inspect.Parameter]:

@@ -128,7 +128,7 @@ class Tree:
         """A name for each array, from the path to it."""
         if self.node is None:
             yield stem
-        labels = self.keys or getattr(self.node, "_fields", range(len(self.children)))
+        labels: Iterable[Any] = self.keys or getattr(self.node, "_fields", ()) or range(len(self.children))
         for label, child in zip(labels, self.children, strict=True):
             yield from child.names(f"{stem}_{label}")
 

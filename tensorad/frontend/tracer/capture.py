@@ -21,14 +21,12 @@ def traced(value: Any, may_change: bool = False) -> Tracer:
     """A value of the active trace. A number that `may_change` becomes an input once it has been seen to."""
     trace = current()
     if isinstance(value, Tracer):
-        return value if value.trace is trace else _from_outer_trace(trace, value)
+        return value if value.owner is trace else _from_outer_trace(trace, value)
     if (number := as_number(value)) is not None:
         if may_change and not isinstance(number, bool) and trace.is_changing(number):
             return hidden_input(trace, "c", number, Example((), np.asarray(number).dtype))
         constant = Const(number)
-        return Tracer(
-            trace, Value(constant), (), constant.kind, integer=constant if constant.kind <= Kind.INT else None
-        )
+        return Tracer(trace, Value(constant), (), constant.kind, known=constant if constant.kind <= Kind.REAL else None)
     if isinstance(value, list | tuple) and holds_tracer(value):
         stacked: Tracer = IMPLEMENTATIONS[np.stack](value)
         return stacked
@@ -46,11 +44,14 @@ def as_number(value: Any) -> bool | int | float | complex | None:
 
 
 def as_extent(value: Any) -> Expr:
-    """An int or a size, as an expression in sizes."""
+    """An int or a size, as an expression in sizes. An int that has been seen to change becomes a size."""
+    number, trace = as_number(value), current()
+    if type(number) is int and trace.is_changing(number):
+        return _hidden_size(trace, abs(number), abs(number)) * (-1 if number < 0 else 1)
     given = traced(value)
     if given.static is None or given.kind is not Kind.INT:
         raise refusal(f"an extent must be made of ints and sizes, not {value!r}", "use x.shape, or a size by keyword")
-    return given.trace.in_sizes(given.static)
+    return given.owner.in_sizes(given.static)
 
 
 def as_extents(shape: Any) -> list[Expr]:
@@ -63,15 +64,19 @@ def hidden_input(trace: Trace, name: str, value: Any, example: Example) -> Trace
     return from_tensor(trace, tensor)
 
 
+def _hidden_size(trace: Trace, given: Any, value: int) -> Expr:
+    size = trace.size(fresh_name("n", trace.values), value)
+    trace.hidden_sizes[size.name] = given
+    return size
+
+
 def _from_outer_trace(trace: Trace, value: Tracer) -> Tracer:
     """A constant of the inner function, so that derivatives of the two levels are never confused."""
-    if not value.trace.encloses(trace):
+    if not value.owner.encloses(trace):
         raise escaped()
     if id(value) not in trace.captures:
-        if value.static is not None and value.kind is Kind.INT and (now := value.trace.value(value.static)) >= 0:
-            size = trace.size(fresh_name("n", trace.values), now)
-            trace.hidden_sizes[size.name] = value
-            inner = from_integer(trace, size)
+        if value.static is not None and value.kind is Kind.INT and (now := value.owner.value(value.static)) >= 0:
+            inner = from_integer(trace, _hidden_size(trace, value, now))
         else:
             inner = hidden_input(trace, "outer", value, value.example())
         trace.captures[id(value)] = value, inner
@@ -83,7 +88,10 @@ def _from_array(trace: Trace, value: Any) -> Tracer:
     if array.dtype == object and array.ndim and holds_tracer(items := array.tolist()):
         return traced(items)
     if array.dtype.kind not in "biufc":
-        raise refusal(f"a value of type {type(value).__name__} cannot be an operand", "use arrays and numbers")
+        raise refusal(
+            f"a value of type {type(value).__name__} cannot be traced",
+            "use arrays and numbers, in lists, tuples and dicts",
+        )
     if type(array) is ArrayProxy:
         if array.transposed is not None:
             flipped: Tracer = _from_array(trace, array.transposed).T

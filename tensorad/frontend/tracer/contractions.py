@@ -11,14 +11,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensorad.frontend.surface import Term
-from tensorad.frontend.tracer import terms
+from tensorad.frontend.tracer import notation, terms
 from tensorad.frontend.tracer.capture import traced
-from tensorad.frontend.tracer.elementwise import broadcast_extents
+from tensorad.frontend.tracer.elementwise import broadcast_extents, where
 from tensorad.frontend.tracer.locations import mismatch, refusal
-from tensorad.frontend.tracer.rearranging import same_extent
+from tensorad.frontend.tracer.rearranging import moveaxis, same_extent
 from tensorad.frontend.tracer.reductions import reduce_over
 from tensorad.frontend.tracer.terms import op
-from tensorad.frontend.tracer.value import IMPLEMENTATIONS, Tracer, implements
+from tensorad.frontend.tracer.value import Tracer, implements, register
 from tensorad.ir import build
 from tensorad.ir.expr import Expr, Kind
 from tensorad.ir.program import Reduction
@@ -32,7 +32,7 @@ def contract(operands: Sequence[tuple[Any, Labels]], result: Labels, exact: Labe
     Axes with the same label broadcast, unless the label is `exact`.
     """
     factors = [(traced(value, may_change=True), labels) for value, labels in operands]
-    trace = factors[0][0].trace
+    trace = factors[0][0].owner
 
     def problem() -> str:
         return f"shapes {' and '.join(str(x.example().shape) for x, _ in factors)} do not fit in this product"
@@ -80,7 +80,7 @@ def _matmul(a: Any, b: Any) -> Tracer:
         raise mismatch("@ cannot take a scalar; use *")
     rows, columns = "i" * (ranks[0] > 1), "j" * (ranks[1] > 1)
     left, right = [*_leading(ranks[0] - 2), *rows, "k"], [*_leading(ranks[1] - 2), "k", *columns]
-    return contract([(a, left), (b, right)], [*_leading(max(ranks) - 2), *rows, *columns], exact="k")
+    return contract([(a, left), (b, right)], [*_leading(max(ranks) - 2), *rows, *columns], exact=["k"])
 
 
 @implements(np.tensordot)
@@ -134,10 +134,10 @@ def _kron(a: Any, b: Any) -> Any:
 
 @implements(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, *, axis: int = -1) -> Any:
-    x, y = (np.moveaxis(traced(each), axis, -1) for each in (a, b))
-    if any(each.trace.fixed(each.extents[-1]) != 3 for each in (x, y)):
+    x, y = (moveaxis(traced(each), axis, -1) for each in (a, b))
+    if any(each.owner.fixed(each.extents[-1]) != 3 for each in (x, y)):
         raise mismatch(f"np.cross needs vectors of 3, not shapes {x.example().shape} and {y.example().shape}")
-    product = np.roll(x, -1, -1) * np.roll(y, 1, -1) - np.roll(x, 1, -1) * np.roll(y, -1, -1)
+    product: Any = np.roll(x, -1, -1) * np.roll(y, 1, -1) - np.roll(x, 1, -1) * np.roll(y, -1, -1)
     return np.moveaxis(product, -1, axis)
 
 
@@ -158,10 +158,10 @@ def _longer_first(a: Any, b: Any) -> tuple[Tracer, Tracer]:
     x, w = traced(a), traced(b)
     if x.ndim != 1 or w.ndim != 1:
         raise mismatch(f"a convolution takes two vectors, not shapes {x.example().shape} and {w.example().shape}")
-    return (x, w) if x.trace.decide(build.at_most(w.extents[0], x.extents[0])) else (w, x)
+    return (x, w) if x.owner.decide(build.at_most(w.extents[0], x.extents[0])) else (w, x)
 
 
-def _slide(x: Tracer, w: Tracer, mode: str) -> Tracer:
+def _slide(x: Any, w: Tracer, mode: str) -> Tracer:
     """sum_k x[i+k]*w[k], over x with the zeros around it that NumPy's mode asks for."""
     if mode not in ("valid", "same", "full"):
         raise refusal(f"unknown mode {mode!r}", "use 'valid', 'same' or 'full'")
@@ -169,6 +169,20 @@ def _slide(x: Tracer, w: Tracer, mode: str) -> Tracer:
     if mode != "valid":
         x = np.pad(x, taps - 1 if mode == "full" else (taps // 2, (taps - 1) // 2))
     return _matmul(np.lib.stride_tricks.sliding_window_view(x, taps), w)
+
+
+@implements(np.linalg.cholesky)
+def _cholesky(a: Tracer) -> Tracer:
+    """From the lower triangle. A matrix that is not positive definite gives NaN."""
+    if a.ndim != 2 or a.owner.agree(*a.extents) is None:
+        raise mismatch(f"a traced np.linalg.cholesky takes one square matrix, not shape {a.example().shape}")
+    factor = notation.declare(a.shape, complex if a.kind is Kind.COMPLEX else float)
+
+    def element(i: Tracer, j: Tracer) -> Tracer:
+        rest = a[i, j] - notation.reduction(Reduction.SUM, lambda k: factor[i, k] * factor[j, k].conj(), shape=j)
+        return where(j > i, 0.0, where(i == j, np.sqrt(rest.real), rest / factor[j, j]))
+
+    return factor.define(element)
 
 
 @implements(np.linalg.matrix_power)
@@ -179,7 +193,7 @@ def _matrix_power(a: Tracer, n: int) -> Tracer:
     return a if n == 1 else _matmul(_matmul(half, half), a) if n % 2 else _matmul(half, half)
 
 
-IMPLEMENTATIONS.update(
+register(
     {
         np.inner: lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b,
         np.outer: lambda a, b: np.ravel(traced(a))[:, None] * np.ravel(traced(b)),

@@ -9,29 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from tensorad.frontend import lowering
 from tensorad.frontend.surface import Operation, Term, Value
 from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.capture import as_number, traced
 from tensorad.frontend.tracer.locations import here, mismatch, refusal
 from tensorad.frontend.tracer.trace import KINDS, Trace, current
-from tensorad.frontend.tracer.value import IMPLEMENTATIONS, ONE, Tracer, generate, implements
+from tensorad.frontend.tracer.value import ONE, Tracer, generate, implements, register
 from tensorad.ir import build
 from tensorad.ir.expr import Expr, Kind
 from tensorad.ir.functions import FUNCTIONS
 
 _HEAVIEST = 64  # operations in a formula that is not stored, which bounds what its uses can repeat
 
-_ON_INTEGERS: dict[str, Callable[..., Expr]] = {
-    **{
-        name: functools.partial(build.apply, name)
-        for name in ["add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "abs", "lt", "le", "eq"]
-    },
-    "gt": lambda a, b: build.less(b, a),
-    "ge": lambda a, b: build.at_most(b, a),
-    "ne": lambda a, b: build.negate(build.equal(a, b)),
-}
 _CONDITIONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not"})
-_KEEP_INTEGERS = frozenset({*_ON_INTEGERS, "clamp", "floor", "ceil"})
+_KEEP_INTEGERS = frozenset(
+    {"add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "abs", "clamp", "floor", "ceil"}
+)
 
 
 def broadcast_extents(trace: Trace, shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
@@ -57,9 +51,9 @@ def broadcast(value: Tracer, extents: Sequence[Expr]) -> Tracer:
     """The value at a shape that `broadcast_extents` gave."""
     if not value.extents or value.extents == tuple(extents):
         return (
-            value if value.ndim == len(extents) else Tracer(value.trace, value.term, extents, value.kind, value.weight)
+            value if value.ndim == len(extents) else Tracer(value.owner, value.term, extents, value.kind, value.weight)
         )
-    trace, target = value.trace, extents[len(extents) - value.ndim :]
+    trace, target = value.owner, extents[len(extents) - value.ndim :]
     spread = [
         a is not b and (b is ONE or trace.value(a) != trace.value(b))
         for a, b in zip(value.extents, target, strict=True)
@@ -76,7 +70,7 @@ def broadcast(value: Tracer, extents: Sequence[Expr]) -> Tracer:
 def broadcast_all(values: Sequence[Tracer]) -> list[Tracer]:
     if all(value.extents == values[0].extents for value in values):
         return list(values)
-    extents = broadcast_extents(values[0].trace, [value.extents for value in values])
+    extents = broadcast_extents(values[0].owner, [value.extents for value in values])
     return [broadcast(value, extents) for value in values]
 
 
@@ -84,29 +78,27 @@ def combine(values: Sequence[Tracer], kind: Kind, formula: Callable[[list[Term]]
     """One operation on the elements of these values."""
     values = broadcast_all(values)
     weight = 1 + sum(value.weight for value in values)
-    result = Tracer(values[0].trace, formula([value.term for value in values]), values[0].extents, kind, weight)
-    return result.shareable() if weight > _HEAVIEST and not result.trace.defining_function else result
+    result = Tracer(values[0].owner, formula([value.term for value in values]), values[0].extents, kind, weight)
+    return result.shareable() if weight > _HEAVIEST and not result.owner.defining_function else result
 
 
 def apply(name: str, *operands: Any) -> Tracer:
     """An `Operation` of the surface language."""
     values = operands_of(name, operands)
-    kind, trace = _kind(name, [value.kind for value in values]), values[0].trace
-    integers = [value.integer for value in values if value.integer is not None]
-    integer = _ON_INTEGERS[name](*integers) if name in _ON_INTEGERS and len(integers) == len(values) else None
-    if integer is not None and not (integer.indices or integer.has_reads):
-        return Tracer(trace, Value(integer), (), kind, integer=integer)
+    kind, trace = _kind(name, [value.kind for value in values]), values[0].owner
     result = combine(values, kind, lambda args: Operation(name, args, here()))
-    result.integer = integer
+    known = {value.term: value.known for value in values if value.known is not None}
+    if isinstance(result.term, Operation) and not result.ndim and all(value.known is not None for value in values):
+        result.known = lowering.apply(result.term, known)
+        if not (result.known.indices or result.known.has_reads):
+            return Tracer(trace, Value(result.known), (), kind, known=result.known)
     return result
 
 
 def operands_of(name: str, operands: Sequence[Any]) -> list[Tracer]:
     """Numbers may become inputs, unless they are part of a subscript or an exponent that products can replace."""
     arrays = {position: traced(each) for position, each in enumerate(operands) if as_number(each) is None}
-    on_data = any(
-        value.kind >= Kind.REAL or (value.integer is None and name in _CONDITIONS) for value in arrays.values()
-    )
+    on_data = any(value.known is None and (value.kind >= Kind.REAL or name in _CONDITIONS) for value in arrays.values())
 
     def may_change(position: int, number: Any) -> bool:
         if (name, position) in (("pow", 1), ("polygamma", 0)) and 2 * number in range(-8, 17):
@@ -228,7 +220,7 @@ def _filled(value: Any) -> Callable[..., Tracer]:
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Tracer:
     like = traced(a)
     fill = astype(traced(fill_value, may_change=True), dtype or like.dtype)
-    return broadcast(fill, broadcast_extents(like.trace, [like.extents, fill.extents]))
+    return broadcast(fill, broadcast_extents(like.owner, [like.extents, fill.extents]))
 
 
 @implements(np.polyval)
@@ -262,9 +254,9 @@ _UFUNC_NAMES = {
     "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",
     "expit": "sigmoid", "gammaln": "lgamma", "psi": "digamma",
 }  # fmt: skip
-IMPLEMENTATIONS.update({name: functools.partial(apply, name) for name in FUNCTIONS})
-IMPLEMENTATIONS.update({ufunc: functools.partial(apply, name) for ufunc, name in _UFUNC_NAMES.items()})
-IMPLEMENTATIONS.update(
+register({name: functools.partial(apply, name) for name in FUNCTIONS})
+register({ufunc: functools.partial(apply, name) for ufunc, name in _UFUNC_NAMES.items()})
+register(
     {
         "positive": traced,
         "square": lambda x: power(x, 2),

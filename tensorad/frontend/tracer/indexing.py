@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +43,7 @@ class _Selection:
     def __init__(self, x: Tracer, key: Any) -> None:
         written = _one_per_axis(x, key if isinstance(key, tuple) else (key,))
         extents = iter(enumerate(x.extents))
-        self.parts = [None if item is None else _resolve(x.trace, item, *next(extents)) for item in written]
+        self.parts = [None if item is None else _resolve(x.owner, item, *next(extents)) for item in written]
         picks = [at for at, part in enumerate(self.parts) if isinstance(part, Tracer)]
         arrays = broadcast_all([part for part in self.parts if isinstance(part, Tracer)])
         for at, array in zip(picks, arrays, strict=True):
@@ -76,13 +75,13 @@ def getitem(array: Any, key: Any) -> Tracer:
     picks = [part for part in parts if isinstance(part, Tracer)]
     starts = [part.start for part in parts if isinstance(part, _Slice) and part.start is not None]
     moving = [term for term in (*[pick.term for pick in picks], *starts) if not term.free <= terms.AXES]
-    if x.source is None and (moving or any(pick.integer is None for pick in picks)):
+    if x.source is None and (moving or any(pick.known is None for pick in picks)):
         _prepare_for_indices(x, parts, moving)
     x = x.shareable()
     if x.source is not None and not (starts or selection.picked or any(part is None for part in parts)):
         source = x.source.filled([part.term if isinstance(part, Tracer) else None for part in parts])
-        return from_source(x.trace, source, selection.extents, x.kind, spelling(here()))
-    return generate(x.trace, selection.extents, x.kind, lambda *at: x.element(*selection.subscripts(*at)), x.weight)
+        return from_source(x.owner, source, selection.extents, x.kind, spelling(here()))
+    return generate(x.owner, selection.extents, x.kind, lambda *at: x.element(*selection.subscripts(*at)), x.weight)
 
 
 def _prepare_for_indices(x: Tracer, parts: Sequence[Any], moving: Sequence[Term]) -> None:
@@ -91,12 +90,12 @@ def _prepare_for_indices(x: Tracer, parts: Sequence[Any], moving: Sequence[Term]
         x.stored()
         return
     for part, extent in zip([part for part in parts if part is not None], x.extents, strict=True):
-        if isinstance(part, Tracer) and isinstance(part.term, Var) and part.term in x.trace.scope:
-            ends = x.trace.scope[part.term]
-            if part.term in x.trace.stated:
+        if isinstance(part, Tracer) and isinstance(part.term, Var) and part.term in x.owner.scope:
+            ends = x.owner.scope[part.term]
+            if part.term in x.owner.stated:
                 x.stored()
-            elif ends and x.trace.agree(ends[0], extent) is None:
-                raise mismatch(f"{part.term.name} runs over axes of extents {x.trace.shape((ends[0], extent))}")
+            elif ends and x.owner.agree(ends[0], extent) is None:
+                raise mismatch(f"{part.term.name} runs over axes of extents {x.owner.shape((ends[0], extent))}")
             else:
                 ends.append(extent)
 
@@ -118,7 +117,7 @@ def _one_per_axis(x: Tracer, key: Sequence[Any]) -> list[Any]:
         raise mismatch(f"too many subscripts for a value of shape {x.example().shape}")
     for at, shape in masks:
         first = sum(item is not None and item is not ... for item in items[:at]) + missing * (dots[0] < at)
-        if any(x.trace.agree(e, Const(n)) is None for e, n in zip(x.extents[first:], shape, strict=False)):
+        if any(x.owner.agree(e, Const(n)) is None for e, n in zip(x.extents[first:], shape, strict=False)):
             raise mismatch(f"a mask of shape {shape} does not fit a value of shape {x.example().shape}")
     return [*items[: dots[0]], *[slice(None)] * missing, *items[dots[0] + 1 :]]
 
@@ -126,15 +125,16 @@ def _one_per_axis(x: Tracer, key: Sequence[Any]) -> list[Any]:
 def _resolve(trace: Trace, item: Any, axis: int, extent: Expr) -> _Slice | Tracer:
     if isinstance(item, slice):
         return _slice(trace, item, extent)
-    pick = traced(item)
+    pick = traced(item, may_change=not trace.scope)
     if pick.kind is Kind.BOOL:
         raise refusal("a traced mask would give a shape that depends on data", "use np.where(mask, x, 0)")
     if (isinstance(item, np.ndarray) and pick.kind is not Kind.INT) or isinstance(as_number(item), float | complex):
         raise refusal("a subscript must be an integer", "use // in place of /, or .astype(int)")
-    if isinstance(item, np.ndarray) or (pick.static is not None and pick.static.has_reads):
-        may_be_negative = type(item) is ArrayProxy or isinstance(item, Tracer) or bool((item < 0).any())
+    is_input = pick.known is None if as_number(item) is not None else pick.static is not None and pick.static.has_reads
+    if is_input or isinstance(item, np.ndarray):
+        may_be_negative = is_input or type(item) is ArrayProxy or bool((item < 0).any())
         return where(pick < 0, pick + _scalar(trace, extent), pick) if may_be_negative else pick
-    if pick.static is None:
+    if pick.static is None or pick.kind is not Kind.INT:
         return pick
     position = pick.static + extent if trace.decide(build.less(pick.static, 0)) else pick.static
     if not trace.decide(build.in_range(position, extent)) and not trace.scope:
@@ -144,7 +144,7 @@ def _resolve(trace: Trace, item: Any, axis: int, extent: Expr) -> _Slice | Trace
 
 
 def _scalar(trace: Trace, integer: Expr) -> Tracer:
-    return Tracer(trace, Value(integer), (), Kind.INT, integer=integer)
+    return Tracer(trace, Value(integer), (), Kind.INT, known=integer)
 
 
 def _slice(trace: Trace, item: slice, extent: Expr) -> _Slice:
@@ -177,8 +177,8 @@ def _slice(trace: Trace, item: slice, extent: Expr) -> _Slice:
 def _window(trace: Trace, item: slice, step: int) -> _Slice:
     """`x[i:i+K]`, which moves with an index but keeps its length."""
     start, stop = (None if end is None else traced(end) for end in (item.start, item.stop))
-    if start is not None and stop is not None and start.integer is not None and stop.integer is not None:
-        span = stop.integer - start.integer
+    if start is not None and stop is not None and start.known is not None and stop.known is not None:
+        span = stop.known - start.known
         if step > 0 and not span.indices:
             return _Slice(build.maximum(0, build.ceildiv(trace.in_sizes(span), step)), start.term, step)
     raise refusal(
@@ -209,7 +209,7 @@ class _At:
     Adding counts repeated positions each time. As in a segment sum, positions out of bounds receive nothing.
     """
 
-    def __init__(self, x: Tracer, key: Any = ...) -> None:
+    def __init__(self, x: Any, key: Any = ...) -> None:
         self.x, self.key = traced(x), key
 
     def __getitem__(self, key: Any) -> _At:
@@ -219,19 +219,19 @@ class _At:
         """For each element, the reduction of the values that the key sends to it."""
         x, selection = self.x, _Selection(self.x, self.key)
         given = traced(values, may_change=True)
-        extents = broadcast_extents(x.trace, [selection.extents, given.extents])
-        if x.trace.shape(extents) != x.trace.shape(selection.extents):
-            raise mismatch(f"values of shape {given.example().shape} do not fit {x.trace.shape(selection.extents)}")
+        extents = broadcast_extents(x.owner, [selection.extents, given.extents])
+        if x.owner.shape(extents) != x.owner.shape(selection.extents):
+            raise mismatch(f"values of shape {given.example().shape} do not fit {x.owner.shape(selection.extents)}")
         given, sources = broadcast(given, selection.extents), terms.named_indices(len(extents), "pqrs")
         ranges = [Range(var, [extent]) for var, extent in zip(sources, selection.extents, strict=True)]
 
         def element(*at: Term) -> Term:
             equations = (op("eq", a, b) for a, b in zip(selection.subscripts(*sources), at, strict=True))
-            lands = functools.reduce(functools.partial(op, "and"), equations, Value(True))
+            lands = op("and", True, *equations)
             body = given.element(*sources)
             return Reduce(reduction, ranges, body, lands, here()) if ranges else op("if", lands, body, 0)
 
-        return generate(x.trace, x.extents, max(given.kind, Kind.INT), element, given.weight + 1).shareable()
+        return generate(x.owner, x.extents, max(given.kind, Kind.INT), element, given.weight + 1).shareable()
 
     def add(self, values: Any) -> Any:
         return self.x + self._gathered(values, Reduction.SUM)

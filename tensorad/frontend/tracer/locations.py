@@ -6,31 +6,25 @@ import dis
 import functools
 import itertools
 import linecache
-import os
 import sys
 from types import CodeType, FrameType
 
-import numpy as np
-
-from tensorad import errors
 from tensorad.errors import CompileError, ShapeError, Span
 
-Site = tuple[CodeType, int]
-
-_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (errors, np))
+_LIBRARIES = frozenset({"tensorad", "numpy", "scipy", "contextlib"})
 _STORES = frozenset({"STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL"})
 
 
-def site() -> Site:
-    """The innermost instruction that is running outside tensorad and NumPy."""
+def _site() -> tuple[CodeType, int]:
+    """The innermost instruction that is running outside tensorad and the libraries around it."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 
 
 def here() -> Span:
-    code, offset = site()
+    code, offset = _site()
     return _span(code, offset, code.co_filename)
 
 
@@ -51,7 +45,7 @@ def spelling(span: Span) -> str:
 
 def assigned_name(default: str) -> str:
     """The variable that the running call's result is about to be stored in, so that programs have the user's names."""
-    code, offset = site()
+    code, offset = _site()
     name = next((name for at, name in _following(code) if at > offset), None)
     return name if name and name != "_" else default
 

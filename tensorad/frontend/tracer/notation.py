@@ -54,7 +54,7 @@ def _opened(trace: Trace, names: Sequence[str]) -> Iterator[tuple[list[Var], lis
     integers = [Index(f"{name}{len(trace.scope) + at}") for at, name in enumerate(names)]
     trace.scope.update({var: [] for var in variables})
     try:
-        yield variables, [Tracer(trace, v, (), Kind.INT, integer=i) for v, i in zip(variables, integers, strict=True)]
+        yield variables, [Tracer(trace, v, (), Kind.INT, known=i) for v, i in zip(variables, integers, strict=True)]
     finally:
         for var in variables:
             del trace.scope[var]
@@ -107,7 +107,7 @@ def _bounds(trace: Trace, var: Var, entry: Any) -> tuple[list[Term], list[Term]]
         bound = None if given is None else traced(given)
         if bound is not None and bound.ndim:
             raise mismatch(f"a bound must be a scalar, but has shape {bound.example().shape}")
-        if bound is not None and bound.static is not None:
+        if bound is not None and bound.static is not None and bound.kind is Kind.INT:
             found.append([Value(static := trace.in_sizes(bound.static))])
             if is_end:
                 _state(trace, var, static)
@@ -147,7 +147,7 @@ class Declared(Tracer):
 
     def define(self, formula: Formula) -> Declared:
         """Gives the formula. With fewer indices than the tensor has axes, it returns a whole row."""
-        trace, name = self.trace, self.source.tensor  # type: ignore[union-attr]
+        trace, name = self.owner, self.source.tensor  # type: ignore[union-attr]
         if name not in trace.declared or name in trace.postponed:
             raise refusal(f"{name} is already defined")
         names = _index_names(formula, self.ndim)

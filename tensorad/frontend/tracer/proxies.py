@@ -6,11 +6,10 @@ both. An array that only ever meets traced values is a plain input of the progra
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 from collections.abc import Callable, Collection
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,16 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tensorad.frontend.symbolic import Composite, Symbolic
 from tensorad.frontend.tracer.value import IMPLEMENTATIONS
-from tensorad.frontend.tracer.watch import MISSING, StandIn, contents, is_atom, is_plain_object, library_of, usage
+from tensorad.frontend.tracer.watch import (
+    MISSING,
+    StandIn,
+    contents,
+    is_atom,
+    is_plain_object,
+    items_of,
+    library_of,
+    usage,
+)
 
 _DESCRIPTIVE = frozenset({"shape", "ndim", "size", "dtype", "itemsize", "nbytes"})
 _SCIPY_FUNCTIONS = frozenset({"logsumexp", "softmax", "log_softmax"})
@@ -88,10 +96,11 @@ def _forwarded(name: str) -> Callable[..., Any]:
     return lambda self, *args: getattr(self.read(), name)(*args)
 
 
-for _name in [
+for _name in (
     "setitem",
     "iter",
     "contains",
+    "reduce_ex",
     "bool",
     "int",
     "float",
@@ -100,8 +109,7 @@ for _name in [
     "repr",
     "str",
     "format",
-    "reduce_ex",
-]:
+):
     setattr(ArrayProxy, f"__{_name}__", _forwarded(f"__{_name}__"))
 
 
@@ -142,14 +150,26 @@ class Copier:
     def __init__(self, attributes: Collection[str], proxy: Callable[[Any], ArrayProxy]) -> None:
         self._attributes, self._proxy = attributes, proxy
         self._copies: dict[int, tuple[Any, Any]] = {}
+        self._mutable: list[tuple[Any, Any, tuple[Any, ...]]] = []  # originals, copies, and what those began with
 
     def __call__(self, value: Any) -> Any:
         if is_atom(value) or value is MISSING or isinstance(value, StandIn | Symbolic | type):
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = value, value  # what a cycle through it sees
-            self._copies[id(value)] = value, self._copy(value)
+            twin = self._copy(value)
+            self._copies[id(value)] = value, twin
+            if twin is not value and (type(value) in (list, dict, CellType) or is_plain_object(value)):
+                self._mutable.append((value, twin, _state(twin)))
         return self._copies[id(value)][1]
+
+    def write_back(self) -> None:
+        """Does to the originals what the function did to the copies."""
+        originals = {id(twin): value for value, twin in self._copies.values()}
+        for value, twin, before in self._mutable:
+            now = _state(twin)
+            if len(now) != len(before) or not all(map(operator.is_, now, before)):
+                _set_state(value, [originals.get(id(item), item) for item in now])
 
     def _copy(self, value: Any) -> Any:
         kind = type(value)
@@ -161,6 +181,8 @@ class Copier:
             return self._rebuilt(value, value, getattr(kind, "_make", kind))
         if kind is dict:
             return self._rebuilt(value, value.values(), lambda items: dict(zip(value, items, strict=True)))
+        if kind is CellType:
+            return self._rebuilt(value, _state(value), lambda parts: CellType(*parts))
         if kind is MethodType:
             return self._rebuilt(value, (value.__func__, value.__self__), lambda parts: MethodType(*parts))
         if kind is functools.partial:
@@ -170,35 +192,50 @@ class Copier:
             return _from_library(value)
         if kind is FunctionType:
             return self._copy_function(value)
-        if is_plain_object(value):
-            changes = {name: self(old) for name, old in vars(value).items() if name in self._attributes}
-            if any(new is not vars(value)[name] for name, new in changes.items()):
-                twin = copy.copy(value) if library_of(kind) else object.__new__(kind)
-                vars(twin).update(vars(value) | changes)
-                return twin
-        return value
+        return self._copy_object(value) if is_plain_object(value) else value
 
     def _rebuilt(self, value: Any, parts: Any, build: Callable[[list[Any]], Any]) -> Any:
         new = [self(part) for part in parts]
         return value if all(map(operator.is_, new, parts)) else build(new)
 
-    def _copy_function(self, function: FunctionType) -> FunctionType:
-        old_cells, names = function.__closure__ or (), usage(function.__code__).globals & function.__globals__.keys()
-        old = (*map(contents, old_cells), *(function.__globals__[name] for name in names))
+    def _copy_object(self, value: Any) -> Any:
+        read = {name: old for name, old in vars(value).items() if name in self._attributes}
+
+        def build(new: list[Any]) -> Any:
+            twin = SimpleNamespace() if type(value) is SimpleNamespace else object.__new__(type(value))
+            vars(twin).update(vars(value) | dict(zip(read, new, strict=True)))
+            return twin
+
+        return self._rebuilt(value, read.values(), build)
+
+    def _copy_function(self, function: FunctionType) -> Any:
+        names = usage(function.__code__).globals & function.__globals__.keys()
 
         def build(new: list[Any]) -> FunctionType:
-            defaults, keyword_defaults, *rest = new
-            cells = [
-                cell if value is contents(cell) else CellType(value)
-                for cell, value in zip(old_cells, rest, strict=False)
-            ]
-            changed = dict(zip(names, rest[len(cells) :], strict=True))
-            twin = FunctionType(
-                function.__code__, function.__globals__ | changed, function.__name__, defaults, tuple(cells)
-            )
+            defaults, keyword_defaults, cells, *values = new
+            namespace = function.__globals__ | dict(zip(names, values, strict=True))
+            twin = FunctionType(function.__code__, namespace, function.__name__, defaults, cells)
             twin.__kwdefaults__ = keyword_defaults
             vars(twin).update(vars(function))
             return twin
 
-        copied: FunctionType = self._rebuilt(function, (function.__defaults__, function.__kwdefaults__, *old), build)
-        return copied
+        own = function.__defaults__, function.__kwdefaults__, function.__closure__
+        return self._rebuilt(function, (*own, *(function.__globals__[name] for name in names)), build)
+
+
+def _state(holder: Any) -> tuple[Any, ...]:
+    """The items of a cell or a list, or the keys and then the values of a dict or an object."""
+    if type(holder) is CellType:
+        return (contents(holder),)
+    return items_of(holder if type(holder) in (list, dict) else vars(holder))
+
+
+def _set_state(holder: Any, items: list[Any]) -> None:
+    if type(holder) is CellType:
+        holder.cell_contents = items[0]
+    elif type(holder) is list:
+        holder[:] = items
+    else:
+        mapping, count = holder if type(holder) is dict else vars(holder), len(items) // 2
+        mapping.clear()
+        mapping.update(zip(items[:count], items[count:], strict=True))

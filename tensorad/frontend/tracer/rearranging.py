@@ -19,7 +19,7 @@ from tensorad.frontend.tracer.elementwise import astype, broadcast, broadcast_al
 from tensorad.frontend.tracer.locations import mismatch, refusal
 from tensorad.frontend.tracer.terms import op
 from tensorad.frontend.tracer.trace import Trace
-from tensorad.frontend.tracer.value import IMPLEMENTATIONS, ONE, Tracer, generate, implements
+from tensorad.frontend.tracer.value import ONE, Tracer, generate, implements, register
 from tensorad.ir import build
 from tensorad.ir.expr import Const, Expr, Kind
 
@@ -27,7 +27,7 @@ from tensorad.ir.expr import Const, Expr, Kind
 def view(x: Tracer, extents: Sequence[Expr], origin: Callable[..., Sequence[TermLike]]) -> Tracer:
     """The value whose element at some subscripts is that of `x` at `origin(*subscripts)`."""
     x = x.shareable()
-    return generate(x.trace, extents, x.kind, lambda *at: x.element(*origin(*at)), x.weight)
+    return generate(x.owner, extents, x.kind, lambda *at: x.element(*origin(*at)), x.weight)
 
 
 def replaced(items: Sequence[Any], position: int, *new: Any) -> list[Any]:
@@ -95,7 +95,7 @@ def expand_dims(a: Tracer, axis: Any) -> Tracer:
 @implements(np.squeeze)
 def _squeeze(a: Tracer, axis: Any = None) -> Tracer:
     asked = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    gone = [position for position in asked if a.trace.decide(build.equal(a.extents[position], 1))]
+    gone = [position for position in asked if a.owner.decide(build.equal(a.extents[position], 1))]
     if axis is not None and len(gone) < len(asked):
         raise mismatch(f"axis {axis} of shape {a.example().shape} cannot be squeezed")
     return a[tuple(0 if position in gone else slice(None) for position in range(a.ndim))]
@@ -109,9 +109,9 @@ def _at_least(a: Any, rank: int) -> Tracer:
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Tracer:
     x, wanted = traced(array), as_extents(shape)
-    extents = broadcast_extents(x.trace, [wanted, x.extents])
-    if x.trace.shape(extents) != x.trace.shape(wanted):
-        raise mismatch(f"shape {x.example().shape} cannot be broadcast to {x.trace.shape(wanted)}")
+    extents = broadcast_extents(x.owner, [wanted, x.extents])
+    if x.owner.shape(extents) != x.owner.shape(wanted):
+        raise mismatch(f"shape {x.example().shape} cannot be broadcast to {x.owner.shape(wanted)}")
     return broadcast(x, extents)
 
 
@@ -120,7 +120,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> 
     x, new = traced(a), as_extents(shape)
     if order == "F":
         return transpose(_reshape(transpose(x), (shape if isinstance(shape, tuple | list) else [shape])[::-1]))
-    trace = x.trace
+    trace = x.owner
     count, given = math.prod(x.example().shape), trace.shape(new)
     known = math.prod(extent for extent in given if extent != -1)
     if (
@@ -167,7 +167,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> 
 @implements(np.concatenate)
 def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Tracer:
     parts, axes = zip(*(on_axis(each, axis) for each in arrays), strict=True)
-    trace, joined = parts[0].trace, axes[0]
+    trace, joined = parts[0].owner, axes[0]
 
     def problem() -> str:
         return f"shapes {' and '.join(str(part.example().shape) for part in parts)} cannot be joined on axis {joined}"
@@ -208,7 +208,7 @@ def _split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     cuts = indices_or_sections
     if not np.ndim(cuts):
         sections = operator.index(cuts)
-        if not x.trace.decide(build.equal(x.extents[axis] % sections, 0)):
+        if not x.owner.decide(build.equal(x.extents[axis] % sections, 0)):
             raise mismatch(f"axis {axis} of shape {x.example().shape} does not split into {sections} equal parts")
         cuts = [x.shape[axis] // sections * part for part in range(1, sections)]
     return [on_slice(x, axis, start, stop) for start, stop in itertools.pairwise([None, *cuts, None])]
@@ -241,14 +241,14 @@ def _roll_axis(x: Tracer, axis: int, shift: Term) -> Tracer:
 
 
 @implements(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Tracer:
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     x, axis = on_axis(a, axis)
     if np.ndim(repeats):
-        return np.take(x, np.repeat(np.arange(x.trace.fixed(x.extents[axis])), np.asarray(repeats)), axis)  # type: ignore[no-any-return]
+        return np.take(x, np.repeat(np.arange(x.owner.fixed(x.extents[axis])), np.asarray(repeats)), axis)
     times = as_extent(repeats)
     if x.extents[axis] is ONE:
         return along(x, axis, times, lambda k: 0)
-    count = x.trace.fixed(times)
+    count = x.owner.fixed(times)
     return along(x, axis, x.extents[axis] * count, lambda k: op("floordiv", k, max(count, 1)))
 
 
@@ -287,7 +287,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
     widths = [as_extents(pair) for pair in _pairs(pad_width, x.ndim)]
     if mode != "constant" and mode not in _BORDERS:
         raise refusal(f"np.pad cannot be traced with mode={mode!r}", f"use constant, {', '.join(_BORDERS)}")
-    if not x.trace.decide(build.all_of(*(build.nonnegative(width) for pair in widths for width in pair))):
+    if not x.owner.decide(build.all_of(*(build.nonnegative(width) for pair in widths for width in pair))):
         raise mismatch("np.pad got a negative width")
     fills = _pairs(constant_values, x.ndim)
     for axis, (before, after) in enumerate(widths):
@@ -306,10 +306,10 @@ def _pad_axis(x: Tracer, axis: int, before: Expr, after: Expr, mode: str, fills:
         if as_number(fills[0]) == as_number(fills[1]) == 0 and not x.indices:  # which passes know to be zero
             x = x.stored()
             element = lambda *at: Pad(x.element(*replaced(at, axis, op("sub", at[axis], before))))  # type: ignore[arg-type]  # noqa: E731
-            return generate(x.trace, replaced(x.extents, axis, before + extent + after), x.kind, element)
+            return generate(x.owner, replaced(x.extents, axis, before + extent + after), x.kind, element)
         return concatenate([ends[0], x, ends[1]], axis)
     reach = {"reflect": extent - 1, "symmetric": extent}.get(mode)
-    if reach is not None and not x.trace.decide(build.at_most(build.maximum(before, after), reach)):
+    if reach is not None and not x.owner.decide(build.at_most(build.maximum(before, after), reach)):
         raise mismatch(f"a traced np.pad with mode={mode!r} cannot be wider than its axis")
     return along(x, axis, before + extent + after, lambda k: _BORDERS[mode](op("sub", k, before), extent))
 
@@ -318,8 +318,8 @@ def _pad_axis(x: Tracer, axis: int, before: Expr, after: Expr, mode: str, fills:
 def _windows(x: Tracer, window_shape: Any, axis: Any = None) -> Tracer:
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     for position, width in zip(axes, as_extents(window_shape), strict=True):
-        if not x.trace.decide(build.at_most(width, x.extents[position])):
-            raise mismatch(f"a window of {x.trace.value(width)} does not fit in shape {x.example().shape}")
+        if not x.owner.decide(build.at_most(width, x.extents[position])):
+            raise mismatch(f"a window of {x.owner.value(width)} does not fit in shape {x.example().shape}")
         extents = [*replaced(x.extents, position, x.extents[position] - width + 1), width]
         x = view(x, extents, lambda *at, p=position: replaced(at[:-1], p, op("add", at[p], at[-1])))
     return x
@@ -344,9 +344,9 @@ def diagonal(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
     x = moveaxis(a, (axis1, axis2), (-2, -1))
     x = x[..., :, offset:] if offset >= 0 else x[..., -offset:, :]
     rows, columns = x.extents[-2:]
-    extent = x.trace.agree(rows, columns)
+    extent = x.owner.agree(rows, columns)
     if extent is None:
-        extent = rows if x.trace.decide(build.at_most(rows, columns)) else columns
+        extent = rows if x.owner.decide(build.at_most(rows, columns)) else columns
     return view(x, [*x.extents[:-2], extent], lambda *at: [*at, at[-1]])
 
 
@@ -359,7 +359,7 @@ def _diag(v: Tracer, k: int = 0) -> Tracer:
     def element(i: Term, j: Term) -> Term:
         return op("if", op("eq", op("add", i, k), j), v.element(i if k >= 0 else j), Value(0))
 
-    return generate(v.trace, [side, side], v.kind, element, v.weight + 1)
+    return generate(v.owner, [side, side], v.kind, element, v.weight + 1)
 
 
 def _triangle(keeps: Callable[[Any, Any], Any]) -> Callable[..., Tracer]:
@@ -382,7 +382,7 @@ def _broadcast_arrays(*args: Any) -> tuple[Tracer, ...]:
     return tuple(broadcast_all([traced(each) for each in args]))
 
 
-IMPLEMENTATIONS.update(
+register(
     {
         np.ravel: lambda a, order="C": _reshape(a, -1, order),
         np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),

@@ -19,7 +19,7 @@ from tensorad.frontend.tracer.locations import assigned_name, here, refusal
 from tensorad.frontend.tracer.rearranging import diagonal, expand_dims, on_axis, on_slice, replaced
 from tensorad.frontend.tracer.terms import op
 from tensorad.frontend.tracer.trace import Trace
-from tensorad.frontend.tracer.value import IMPLEMENTATIONS, Tracer, from_tensor, generate, implements, store
+from tensorad.frontend.tracer.value import Tracer, from_tensor, generate, implements, register, store
 from tensorad.ir.expr import Expr, Kind
 from tensorad.ir.program import Reduction
 
@@ -34,7 +34,7 @@ def reduced_kind(reduction: Reduction, kind: Kind) -> Kind:
 
 def settled(value: Tracer) -> Tracer:
     """A reduction as a tensor of its own, unless it is part of a formula in index notation."""
-    return value if value.indices else store(value.trace, value, assigned_name("t"), generated=True)
+    return value if value.indices else store(value.owner, value, assigned_name("t"), generated=True)
 
 
 def reduce_over(
@@ -71,7 +71,7 @@ def reduce(reduction: Reduction, a: Any, axis: Any = None, keepdims: bool = Fals
         return lambda at, inner: value.element(*(k for _, k in sorted(zip((*kept, *gone), (*at, *inner), strict=True))))
 
     extents, over = ([x.extents[position] for position in group] for group in (kept, gone))
-    result = reduce_over(x.trace, reduction, extents, over, x.kind, at_point(x), at_point(mask))
+    result = reduce_over(x.owner, reduction, extents, over, x.kind, at_point(x), at_point(mask))
     return expand_dims(result, gone) if keepdims else result
 
 
@@ -144,7 +144,7 @@ def _running(reduction: Reduction, join: str, identity: Any) -> Callable[..., Tr
 
     def function(a: Any, axis: int | None = None) -> Tracer:
         x, axis = on_axis(a, axis)
-        trace = x.trace
+        trace = x.owner
         if x.indices or trace.declared:  # where a new recurrence has no place, each total is a reduction
             return reduce_over(
                 trace,
@@ -187,19 +187,22 @@ def _less_maximum(x: Tracer, axis: Any) -> Any:
     return x.shareable() - apply("stop_gradient", np.max(x, axis, keepdims=True))
 
 
-_JOINS = {
-    "add": (Reduction.SUM, "add", 0, np.sum),
-    "multiply": (Reduction.PROD, "mul", 1, np.prod),
-    "maximum": (Reduction.MAX, "max", None, np.max, np.amax),
-    "minimum": (Reduction.MIN, "min", None, np.min, np.amin),
-    "logaddexp": (Reduction.LOGSUMEXP, "logaddexp", None),
-}
-for _ufunc, (_reduction, _join, _identity, *_functions) in _JOINS.items():
-    IMPLEMENTATIONS.update(dict.fromkeys(_functions, _accumulating(_reduction, _join)))
-    IMPLEMENTATIONS[f"{_ufunc}.reduce"] = functools.partial(_accumulating(_reduction, _join), axis=0)
-    IMPLEMENTATIONS[f"{_ufunc}.accumulate"] = functools.partial(_running(_reduction, _join, _identity), axis=0)
+def _register_ufunc(name: str, reduction: Reduction, join: str, identity: Any, *functions: Any) -> None:
+    total, running = _accumulating(reduction, join), _running(reduction, join, identity)
+    register(dict.fromkeys(functions, total))
+    register({f"{name}.reduce": _first_axis(total), f"{name}.accumulate": _first_axis(running)})
 
-IMPLEMENTATIONS.update(
+
+def _first_axis(function: Callable[..., Tracer]) -> Callable[..., Tracer]:
+    return functools.partial(function, axis=0)
+
+
+_register_ufunc("add", Reduction.SUM, "add", 0, np.sum)
+_register_ufunc("multiply", Reduction.PROD, "mul", 1, np.prod)
+_register_ufunc("maximum", Reduction.MAX, "max", None, np.max, np.amax)
+_register_ufunc("minimum", Reduction.MIN, "min", None, np.min, np.amin)
+_register_ufunc("logaddexp", Reduction.LOGSUMEXP, "logaddexp", None)
+register(
     {
         np.mean: _accumulating(Reduction.MEAN, ""),
         np.argmax: _plain(Reduction.ARGMAX),

@@ -121,4 +121,4 @@ def _label(node: Term, functions: Mapping[Custom, Hashable]) -> Hashable:
             return Invoke, functions[node.function]
         case Reduce():
             return node.reduction, *[(len(each.lower), len(each.upper)) for each in node.ranges]
-    return type(node)
+    return type(node).__name__

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorad.errors import CompileError, Span
 from tensorad.frontend.surface import Custom, Definition, Range, Term, Var
 from tensorad.frontend.symbolic import Example
 from tensorad.frontend.tracer import terms
-from tensorad.frontend.tracer.locations import Site, here, refusal, site
+from tensorad.frontend.tracer.locations import here, refusal
 from tensorad.frontend.tracer.recorder import Recorder, Step
 from tensorad.ir import build
 from tensorad.ir.expr import Const, Expr, Kind, Read, Size, reads, sizes, substitute
@@ -40,8 +41,8 @@ class History:
     """What earlier traces of the same code have shown."""
 
     requests: Step = field(default_factory=Step)
-    numbers: dict[tuple[Site, int], str] = field(default_factory=dict)
-    changing: set[tuple[Site, int]] = field(default_factory=set)
+    numbers: dict[tuple[Span, int], str] = field(default_factory=dict)
+    changing: set[tuple[Span, int]] = field(default_factory=set)
 
 
 class Trace:
@@ -58,10 +59,10 @@ class Trace:
 
         self.inputs: list[Tensor] = []
         self.hidden: dict[str, Any] = {}  # inputs that are not arguments
-        self.hidden_sizes: dict[str, Tracer] = {}  # sizes of an outer trace
+        self.hidden_sizes: dict[str, Any] = {}  # likewise sizes
         self.captures: dict[int, tuple[Any, Tracer]] = {}
         self.closed_over: dict[int, str] = {}  # the names of the arrays that outlive the trace
-        self._numbers: Counter[Site] = Counter()
+        self._numbers: Counter[Span] = Counter()
 
         self.scope: dict[Var, list[Expr]] = {}  # the user's indices that are open, with what is known of their ends
         self.stated: set[Var] = set()  # those of them with a bound of their own
@@ -91,7 +92,7 @@ class Trace:
 
     def is_changing(self, number: object) -> bool:
         """Whether this use of a number has had another value in an earlier trace."""
-        where = site()
+        where = here()  # not the instruction, whose offset moves as the interpreter specialises it
         self._numbers[where] += 1
         key = (where, self._numbers[where])
         if self.history.numbers.setdefault(key, repr(number)) != repr(number):
@@ -177,7 +178,13 @@ class Trace:
             return builder.define(*map(_with_own_indices, definitions))
 
         key = [(d.name, d.generated, terms.signature(d.ranges, d.body, functions=self.signatures)) for d in definitions]
-        return self.recorder.ask(tuple(key), request)
+        try:
+            return self.recorder.ask(tuple(key), request)
+        except CompileError as error:
+            if not re.search(r"bound|pad\(| if ", error.hint):
+                raise
+            hint = f"{error.hint}; in Python, a bound is shape=, pad is ta.pad, and if is ta.where"
+            raise CompileError(error.message, error.span, hint) from None
 
     def encloses(self, inner: Trace) -> bool:
         trace: Trace | None = inner

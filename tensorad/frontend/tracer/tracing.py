@@ -42,7 +42,7 @@ class Traced:
             return False
         shapes = [getattr(value, "shape", ()) for value in self.hidden] + [example.shape for example in examples]
         try:
-            values = solve(self.program, shapes, keywords)
+            values = solve(self.program, shapes, {**keywords, **self.hidden_sizes})
         except ShapeError:
             return False
         return all(evaluate(self.pinned_sizes, values))
@@ -63,9 +63,7 @@ def trace_function(request: Request) -> Traced:
     watch = Watch(*request.reachable)
     if watch.arrays and watch.complete and not watch.writes_globals:
         try:
-            found = _with_proxies(request, watch)
-            if found is not None:
-                return found
+            return _with_proxies(request, watch)
         except ConversionError:
             raise
         except Exception:  # the function itself has the last word
@@ -73,9 +71,7 @@ def trace_function(request: Request) -> Traced:
     try:
         return _plainly(request, watch)
     except ConversionError:
-        found = _with_proxies(request, watch, needed=True)
-        assert found is not None
-        return found
+        return _with_proxies(request, Watch(*request.reachable))
 
 
 def _plainly(request: Request, watch: Watch) -> Traced:
@@ -84,8 +80,7 @@ def _plainly(request: Request, watch: Watch) -> Traced:
     return _run(request, request.reachable, watch, {})
 
 
-def _with_proxies(request: Request, watch: Watch, needed: bool = False) -> Traced | None:
-    """None if the function changes what it closes over, since it would have changed only the copies."""
+def _with_proxies(request: Request, watch: Watch) -> Traced:
     proxies: dict[int, Any] = {}
 
     def proxy(array: Any) -> ArrayProxy:
@@ -94,15 +89,13 @@ def _with_proxies(request: Request, watch: Watch, needed: bool = False) -> Trace
         proxies[id(made)] = array
         return made
 
-    copies = list(map(Copier(watch.attributes, proxy), request.reachable))
-    of_copies = Watch(*copies)
-    for array, _ in of_copies.arrays.values():  # those that could not be replaced
+    copier = Copier(watch.attributes, proxy)
+    copies = list(map(copier, request.reachable))
+    for array, _ in Watch(*copies).arrays.values():  # those that could not be replaced
         watch.expect_contents(array)
     found = _run(request, copies, watch, proxies)
-    if of_copies.unchanged():
-        return found
-    watch.complete = False
-    return found if needed else None
+    copier.write_back()
+    return found
 
 
 def _run(request: Request, reachable: Sequence[Any], watch: Watch, proxies: Mapping[int, Any]) -> Traced:
@@ -116,7 +109,7 @@ def _run(request: Request, reachable: Sequence[Any], watch: Watch, proxies: Mapp
         arguments = [from_tensor(trace, tensor) for tensor in inputs]
         for argument, tensor in zip(arguments, inputs, strict=True):
             if tensor.read(()) in trace.integers:
-                argument.integer = tensor.read(())
+                argument.known = tensor.read(())
         results, note = request.body(reachable, arguments, keywords)
         if unfinished := trace.declared.keys() - trace.postponed.keys():
             raise refusal(f"{', '.join(sorted(unfinished))} was declared but never defined", "call its .define(...)")

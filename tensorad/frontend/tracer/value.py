@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -15,13 +15,12 @@ from tensorad.frontend.symbolic import Example, Symbolic
 from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.locations import ConversionError, assigned_name, here, refusal
 from tensorad.frontend.tracer.trace import Trace
-from tensorad.ir import build
-from tensorad.ir.expr import Const, Expr, Kind
+from tensorad.ir.expr import Const, Expr, Kind, postorder
 from tensorad.ir.program import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-ONE = Const(1)
+ONE: Expr = Const(1)
 
 # By NumPy function, by the name of a ufunc or of its method, and for `[]` and `.at`.
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
@@ -30,12 +29,16 @@ _INDEX_NOTATION = "write it in index notation, with ta.tensor and ta.sum, or com
 _IN_PLACE = "traced values cannot be changed: build a new one, as in `y = y + 1` or `y = y.at[k].set(v)`"
 
 
+def register(implementations: Mapping[Any, Callable[..., Any]]) -> None:
+    IMPLEMENTATIONS.update(implementations)
+
+
 def implements(*keys: Any) -> Callable[[_F], _F]:
-    def register(function: _F) -> _F:
-        IMPLEMENTATIONS.update(dict.fromkeys(keys, function))
+    def decorate(function: _F) -> _F:
+        register(dict.fromkeys(keys, function))
         return function
 
-    return register
+    return decorate
 
 
 class Source(NamedTuple):
@@ -49,7 +52,7 @@ class Source(NamedTuple):
         return Source(self.tensor, tuple([next(remaining) if s is None else s for s in self.subscripts]))
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **options: function(self, *args, **options)
 
 
@@ -57,7 +60,7 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
     """An array inside a traced function.
 
     `term` is the element at `terms.axes(rank)`; it never mentions an axis whose extent is the constant 1. `weight`
-    counts its operations. `integer` is the value as an expression, if it is made of sizes, indices and int arguments.
+    counts its operations. `known` is the value as an expression, if it is made of sizes, indices and int arguments.
     """
 
     def __init__(
@@ -68,23 +71,23 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
         kind: Kind,
         weight: int = 0,
         source: Source | None = None,
-        integer: Expr | None = None,
+        known: Expr | None = None,
     ) -> None:
-        self.trace, self.term, self.extents, self.kind = trace, formula, tuple(extents), kind
-        self.weight, self.source, self.integer = weight, source, integer
+        self.owner, self.term, self.extents, self.kind = trace, formula, tuple(extents), kind
+        self.weight, self.source, self.known = weight, source, known
 
     @property
     def indices(self) -> list[Var]:
         """The indices of enclosing lambdas that it depends on, outermost first."""
         free = self.term.free - terms.AXES
-        if not free <= self.trace.scope.keys():
+        if not free <= self.owner.scope.keys():
             raise refusal("an index was used outside its lambda", "return what depends on it from the lambda")
-        return [var for var in self.trace.scope if var in free] if free else []
+        return [var for var in self.owner.scope if var in free] if free else []
 
     @property
     def static(self) -> Expr | None:
         """The value as an expression, if it is known without running the kernel."""
-        return None if self.integer is None or self.integer.indices else self.integer
+        return None if self.known is None or self.known.indices else self.known
 
     def element(self, *subscripts: TermLike) -> Term:
         if self.source is not None:
@@ -96,9 +99,9 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
     def stored(self) -> Tracer:
         """Turns into whole axes of a tensor, which has one more axis for each enclosing index."""
         if self.source is None:
-            held = store(self.trace, self, "t", generated=True)
+            held = store(self.owner, self, "t", generated=True)
             self.term, self.weight, self.source = held.term, 0, held.source
-            self.trace.copies.add(self.source.tensor)  # type: ignore[union-attr]
+            self.owner.copies.add(self.source.tensor)  # type: ignore[union-attr]
         return self
 
     def shareable(self) -> Tracer:
@@ -106,13 +109,13 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
         return self.stored() if self.weight and self.term.free <= terms.AXES else self
 
     def example(self) -> Example:
-        return Example(self.trace.shape(self.extents), self.dtype)
+        return Example(self.owner.shape(self.extents), self.dtype)
 
     # What arrays say of themselves
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple([from_integer(self.trace, extent) for extent in self.extents])
+        return tuple([from_integer(self.owner, extent) for extent in self.extents])
 
     @property
     def ndim(self) -> int:
@@ -120,23 +123,23 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
 
     @property
     def size(self) -> Any:
-        return from_integer(self.trace, functools.reduce(build.mul, self.extents, ONE))
+        return from_integer(self.owner, math.prod(self.extents, start=ONE))
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.trace.dtype(self.kind)
+        return self.owner.dtype(self.kind)
 
     def __len__(self) -> int:
         if not self.extents:
             raise TypeError("len() of a traced scalar")
-        return int(self.trace.pin(self.extents[0]))
+        return int(self.owner.pin(self.extents[0]))
 
     def __iter__(self) -> Iterator[Tracer]:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
         if self.static is not None:
-            return f"<traced {self.static} = {self.trace.value(self.static)}>"
+            return f"<traced {self.static} = {self.owner.value(self.static)}>"
         return f"<traced {self.dtype}{list(self.example().shape)}>"
 
     # Conversions, which only sizes allow
@@ -144,14 +147,18 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
     def _concrete(self, message: str, hint: str) -> Any:
         if self.static is None:
             raise ConversionError(message, here(), hint)
-        return self.trace.pin(self.static)
+        return self.owner.pin(self.static)
 
     def __bool__(self) -> bool:
-        if self.static is not None and self.kind is Kind.BOOL:
-            return self.trace.decide(self.static)
+        if (
+            self.static is not None
+            and max(node.kind for node in postorder(self.static)) <= Kind.INT
+            and self.kind is Kind.BOOL
+        ):
+            return self.owner.decide(self.static)
         return bool(
             self._concrete(
-                "a traced value has no truth value, so Python's `if`, `while`, `and`, `or`, `min` and `max` cannot use it",
+                "a traced value has no truth value for Python's `if`, `while`, `and`, `or`, `min` or `max`",
                 "select with ta.where(condition, a, b) or np.maximum, and combine conditions with & | ~",
             )
         )
@@ -174,7 +181,7 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
         return np.array(self._concrete("a traced value cannot become a NumPy array", hint), dtype)
 
     def __hash__(self) -> int:
-        return id(self) if self.static is None else hash(self.trace.pin(self.static))
+        return id(self) if self.static is None else hash(self.owner.pin(self.static))
 
     def __format__(self, specification: str) -> str:
         return repr(self)
@@ -233,7 +240,7 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
     var, std, argmax, argmin, any, all = map(_method, (np.var, np.std, np.argmax, np.argmin, np.any, np.all))
     cumsum, cumprod, dot, clip, round = map(_method, (np.cumsum, np.cumprod, np.dot, np.clip, np.round))
     squeeze, swapaxes, diagonal, take = map(_method, (np.squeeze, np.swapaxes, np.diagonal, np.take))
-    repeat, copy = map(_method, (np.repeat, np.copy))
+    repeat, copy, trace = map(_method, (np.repeat, np.copy, np.trace))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"traced values have no attribute {name!r}: {_INDEX_NOTATION}")
@@ -255,7 +262,7 @@ def _dispatch(key: Any, name: str, args: Sequence[Any], options: dict[str, Any])
 
 def from_integer(trace: Trace, expr: Expr) -> Any:
     """An expression in sizes, as a Python int if it is constant."""
-    return expr.value if isinstance(expr, Const) else Tracer(trace, Value(expr), (), expr.kind, integer=expr)
+    return expr.value if isinstance(expr, Const) else Tracer(trace, Value(expr), (), expr.kind, known=expr)
 
 
 def own_axes(extents: Sequence[Expr]) -> list[Term]:
@@ -300,6 +307,6 @@ def store(trace: Trace, value: Tracer, default_name: str, generated: bool, own: 
 def tensor_of(value: Tracer, default_name: str, generated: bool) -> str:
     """The name of a tensor that holds just this value, after one axis for each enclosing index."""
     if value.source is None or any(subscript is not None for subscript in value.source.subscripts):
-        value = store(value.trace, value, default_name, generated)
+        value = store(value.owner, value, default_name, generated)
     assert value.source is not None
     return value.source.tensor

@@ -7,6 +7,7 @@ it is not, and the function is traced at every call.
 
 from __future__ import annotations
 
+import abc
 import builtins
 import dis
 import enum
@@ -17,7 +18,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
@@ -33,9 +34,10 @@ _LIBRARIES = frozenset(
 # Names through which those libraries reach state, or attributes that the code does not name.
 _STATEFUL = re.compile(
     r"random|stats|io|load\w*|fromfile|genfromtxt|memmap|open|input|eval|exec|globals|locals|vars|dir|[gs]etattr|hasattr"
-    r"|attrgetter|methodcaller|asdict|astuple|replace|__(dict|import|class|globals|closure|getattribute)__"
+    r"|attrgetter|methodcaller|asdict|astuple|replace|__(dict|import|globals|closure|getattribute)__"
 )
-_IRRELEVANT_METHODS = frozenset({"__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__", "__replace__"})
+_IRRELEVANT_METHODS = frozenset({"__repr__", "__setattr__", "__delattr__", "__replace__"})
+_DEFINITIONS = (ModuleType, type, FunctionType, BuiltinFunctionType, type(np.sum))
 _PYTHON_CLASS = 1 << 9  # the flag of a class that is not built in
 
 _MOST_CHECKS = 5000
@@ -77,13 +79,15 @@ def usage(code: CodeType) -> Usage:
         return [each.argval for each in instructions if each.opname in operations]
 
     listing = "".join(
-        f"{each.opname} {each.argrepr.replace('NULL', '').replace('|self', '').strip(' +') if 'LOAD' in each.opname else each.argrepr};"
-        for each in instructions
+        f"{each.opname} {each.argval if each.opname.startswith('LOAD') else each.argrepr};" for each in instructions
     )
     tallied, loaded = [match["name"] for match in _TALLY.finditer(listing)], names("LOAD_GLOBAL", "LOAD_DEREF")
     return Usage(
         frozenset(names("LOAD_GLOBAL", "LOAD_NAME")),
-        frozenset(names("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")),
+        frozenset(
+            names("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+            + ["getattr"] * len(names("MATCH_CLASS"))
+        ),
         frozenset(names("IMPORT_NAME")),
         frozenset(name for name in tallied if tallied.count(name) == loaded.count(name)),
         bool(names("STORE_GLOBAL", "DELETE_GLOBAL")),
@@ -105,24 +109,20 @@ def is_atom(value: Any) -> bool:
 
 def is_plain_object(value: Any) -> bool:
     """Whether all of an object's state is in its attributes."""
-    classes = type(value).__mro__[:-1]
-    return type(value) is SimpleNamespace or (
-        all(
-            each.__flags__ & _PYTHON_CLASS
-            and "__getattr__" not in vars(each)
-            and not vars(each).get("__slots__")
-            and "__new__" not in vars(each)
-            for each in classes
-        )
-        and hasattr(value, "__dict__")
-    )
+    classes = (each for each in type(value).__mro__ if each not in (object, abc.ABC, Generic))
+    return type(value) is SimpleNamespace or (all(map(_is_plain_class, classes)) and hasattr(value, "__dict__"))
+
+
+def _is_plain_class(kind: type) -> bool:
+    hides_state = {"__getattr__", "__getattribute__", "__new__"} & vars(kind).keys() or vars(kind).get("__slots__")
+    return bool(kind.__flags__ & _PYTHON_CLASS) and library_of(kind) is None and not hides_state
 
 
 class Watch:
     def __init__(self, *roots: Any) -> None:
         self.complete, self.writes_globals = True, False
         self.arrays: dict[int, tuple[Any, str]] = {}  # with the names that they go by
-        self.attributes: set[str] = set()
+        self.attributes = {"keys"}  # which `**` calls
         self._probes: list[Callable[[], object]] = []
         self._expected: list[object] = []
         self._namespaces: list[Mapping[str, Any]] = []
@@ -150,7 +150,7 @@ class Watch:
 
     def expect_contents(self, array: Any) -> None:
         self._bytes += array.nbytes
-        if self._bytes > _MOST_BYTES or array.dtype.hasobject:
+        if not self.complete or self._bytes > _MOST_BYTES or array.dtype.hasobject:
             self.complete = False
         else:
             self.expect(_has_bytes, array, array.tobytes())
@@ -185,9 +185,8 @@ class Watch:
         if (parts := _parts(value)) is not None:
             self._pending += [(part, name) for part in parts]
             return True
-        if callable(value) or isinstance(value, ModuleType):
-            if (module := library_of(value)) is not None and (library_of(kind) or kind is type):
-                return not any(map(_STATEFUL.fullmatch, (*module.split("."), getattr(value, "__name__", ""))))
+        if isinstance(value, _DEFINITIONS) and (module := library_of(value)) is not None:
+            return not any(map(_STATEFUL.fullmatch, (*module.split("."), getattr(value, "__name__", ""))))
         if isinstance(value, numbers.Number) and library_of(kind):
             return True
         if isinstance(value, Symbolic) or not is_plain_object(value):
@@ -199,7 +198,7 @@ class Watch:
     def _visit_container(self, container: Any, name: str) -> bool:
         if len(container) > _MOST_CHECKS:
             return False
-        items = _items(container)
+        items = items_of(container)
         if not isinstance(container, tuple | frozenset):
             self.expect(_has_items, container, items)
         labelled = (
@@ -241,7 +240,7 @@ class Watch:
         if isinstance(value, ModuleType):
             return "__getattr__" not in namespace
         special = [name for name in namespace if name.startswith("__") and name not in _IRRELEVANT_METHODS]
-        self._follow(namespace, [name for name in special if isinstance(namespace[name], FunctionType)])
+        self._follow(namespace, [name for name in special if isinstance(namespace[name], FunctionType | property)])
         self._pending += [(base, "c") for base in value.__bases__]
         return bool(value.__flags__ & _PYTHON_CLASS)
 
@@ -279,12 +278,12 @@ def contents(cell: Any) -> Any:
         return MISSING
 
 
-def _items(container: Any) -> tuple[Any, ...]:
+def items_of(container: Any) -> tuple[Any, ...]:
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
 
 
 def _has_items(container: Any, items: tuple[Any, ...]) -> bool:
-    now = _items(container)
+    now = items_of(container)
     return len(now) == len(items) and all(map(operator.is_, now, items))
 
 
