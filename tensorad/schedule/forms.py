@@ -119,7 +119,7 @@ def on_axes(tensor: Tensor, statement: Statement, axes: set[int], facts: tuple[E
 def _split_by_residue(
     statement: Statement, axis: int, estimates: Estimates
 ) -> tuple[Statement, dict[Index, int]] | None:
-    """For a subscript s*i + k with i the longest index: k = s*k' + r and i = q - k' make it s*q + r. Gives r's range."""
+    """In s*i + k with i the longest index, k = s*k' + r and i = q - k' make it s*q + r, for r below s."""
     subscript, trips = statement.subscripts[axis], estimates.trips(statement)
     coefficients = {index: solve_for(index, subscript)[0] for index in statement.indices if index in subscript.indices}
     elsewhere = {index for other, s in enumerate(statement.subscripts) if other != axis for index in s.indices}

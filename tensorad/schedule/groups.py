@@ -205,7 +205,7 @@ class Grouping:
                 for member, theirs, writes in group.accesses.get(access.tensor, ())[:8]:
                     index = _matching(member, theirs, group.axis[member], task, access)
                     flows = writes or access is task.write
-                    if index is not None and (flows or not self._is_recomputed(task)):
+                    if index is not None and (access is task.write or not self._is_recomputed(task)):
                         links.append((flows, self.traffic(task, access), task, index))
         if not links:
             return None
@@ -213,7 +213,7 @@ class Grouping:
         return self._spread(position, {task: index})
 
     def _is_recomputed(self, task: Task) -> bool:
-        """A result far larger than its operands belongs with its readers, not with other readers of those operands."""
+        """A result far larger than its operands belongs with its readers, not with those operands."""
         operands = sum(self.traffic(task, read) for read in task.statement.reads)
         return task.tensor.name not in self.context.program.outputs and self.traffic(task, task.write) > 4 * operands
 

@@ -84,7 +84,7 @@ def _options(
         wishes = tuple((access, step[0]) for access, step in along if step and abs(step[1]) <= 4)
         # Other things being equal, the vector is late among the subscripts, which leaves the early ones to the tiles.
         behind = [n for n, subscript in enumerate(reversed(statement.subscripts)) if vector in subscript.indices]
-        lateness = 1 + 0.002 * sum(behind)
+        lateness = 1 + 0.02 * sum(behind)
         options[vector] = _Option(steps * plan.cycles * lateness, wishes)
     return options
 

@@ -113,7 +113,11 @@ def _in_step(task: Task, loop: Steps, alone: bool, context: Context) -> tuple[li
     stays_initial = once and implies((*facts, *write_conditions(statement)), in_range(last, loop.count))
     fills, (task,) = ([], [task]) if stays_initial else task.split_initial()
     if not last.indices:
-        return fills, [task.with_statement(statement.where(equal(loop.time, last)))]
+        relative = {}
+        for read, step in zip(reads, steps, strict=True):
+            axis = loop.axes[read.tensor]
+            relative[read] = read.with_args([*read.args[:axis], loop.time + step - last, *read.args[axis + 1 :]])
+        return fills, [task.with_statement(statement.substitute(relative).where(equal(loop.time, last)))]
     (index,) = last.indices
     sign, rest = solve_for(index, last)
     return (
