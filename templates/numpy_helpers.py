@@ -65,10 +65,12 @@ def _blocks(*ranges, for_blas=False):
     """
     ranges = list(map(_ends, ranges))
     lengths = [max(int(stop - start), 0) for start, stop in ranges]
-    room, steps, thin = (1 << 17 if for_blas else 1 << 15), [], not for_blas
+    room, steps, thin = (1 << 17 if for_blas else 1 << 16), [], not for_blas
     for axis, length in reversed(list(enumerate(lengths))):
-        thin = thin and length <= 16 and math.prod(lengths[:axis]) >= 4096
-        steps.insert(0, 1 if thin else max(min(length, room), 1))
+        outer = max(math.prod(lengths[:axis]), 1)
+        thin = thin and length <= 16 and outer >= 4096
+        widest = room if for_blas else min(room, max(512, room // outer))  # squarer blocks cross fewer diagonals
+        steps.insert(0, 1 if thin else max(min(length, widest), 1))
         room //= steps[0]
     cuts = [
         [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
@@ -147,7 +149,7 @@ def _strided(array, offsets, *axes):
 
 
 def _select(mask, values, otherwise):
-    """`np.where` for a mask that is smaller than the values, and often all true."""
+    """`np.where` for a mask that is often all true, and has no axis that the values lack."""
     return values if mask.all() else np.where(mask, values, otherwise)
 
 
@@ -169,7 +171,7 @@ def _contract(spec, *operands, masks=0):
     for labels, mask in conditions:
         if hosts := [n for n, term in enumerate(terms) if set(labels) <= set(term[0])]:
             host = min(hosts, key=lambda n: terms[n][1].size)
-            terms[host] = terms[host][0], np.where(_aligned(labels, mask, terms[host][0]), terms[host][1], 0)
+            terms[host] = terms[host][0], _select(_aligned(labels, mask, terms[host][0]), terms[host][1], 0)
         else:
             terms.append((labels, mask.astype(operands[0].dtype)))
 

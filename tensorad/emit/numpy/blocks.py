@@ -12,8 +12,9 @@ from tensorad.emit.numpy.expressions import DTYPES, Scope
 from tensorad.emit.numpy.frames import Frame, Range
 from tensorad.emit.numpy.pieces import Piece, overlap
 from tensorad.emit.numpy.products import Contribution, combiner, has_windows
-from tensorad.ir.build import all_of, at_most, equal, less, linear_form
-from tensorad.ir.expr import Const, Expr, Index, Kind, Read, postorder
+from tensorad.ir.build import all_of, at_most, equal, less, linear_form, nonnegative
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, substitute
+from tensorad.ir.loops import Loop, solve_for
 from tensorad.ir.program import Reduction, Tensor
 
 MAX_COMPARED = 8  # pieces of one tensor that are searched for an overlap
@@ -21,10 +22,9 @@ MAX_COMPARED = 8  # pieces of one tensor that are searched for an overlap
 
 @dataclass
 class Storage:
-    """What the code so far has done to the tensors."""
+    """What the code so far has done to the tensors. One that `may_be_view` is written once and is no output."""
 
-    inputs: Collection[str]
-    outputs: Collection[str]
+    may_be_view: Collection[str]
     allocated: set[str] = field(default_factory=set)
     written: dict[str, list[Piece]] = field(default_factory=dict)
 
@@ -137,11 +137,16 @@ class Block:
         scope.flatten(along, outer)
 
     def _enter_blocks(self, nest: ExitStack, roots: Sequence[Expr], parts: Sequence[Contribution]) -> None:
-        """Cuts the box into blocks if a temporary would be larger than any tensor that is read or written."""
+        """Cuts the box into blocks if a temporary would be larger than any tensor in sight, or half of it unused."""
         scope = self.scope
         stored = [set(scope.axes_of(*args)) for args in self._accesses() if _is_plain(scope, args)]
         sizes = [set(scope.axes_of(root)) for root in roots] + [set(part.kept) for part in parts]
         large = [axes for axes in sizes if len(axes) > 1 and not any(axes <= each for each in stored)]
+        triangles = [mask.args[0] for mask in self.frame.masks if _is_triangle(scope, mask)]
+        computed: list[Expr] = [each for part in parts for each in part.operands if isinstance(each, Apply)]
+        computed += (part.operands[0] for part in parts if part.masks and not part.is_contraction)
+        spans = (set(scope.axes_of(each)) for each in computed)
+        large += (axes for axes in spans if any(axes.issuperset(scope.axes_of(side)) for side in triangles))
         if not large or scope.points:
             return
         self.blocked = tuple(axis for axis in scope.axes if any(axis in axes for axes in large))
@@ -158,6 +163,18 @@ class Block:
             scope.known += at_most(each.lower, block.lower), less(block.lower, block.upper)
             scope.known.append(at_most(block.upper, each.upper))
             scope.add_axis(Range(each.index, block.lower, block.upper))
+        for side in triangles:
+            if set(scope.axes_of(side)) <= set(self.blocked):
+                self._trim(nest, side)
+
+    def _trim(self, nest: ExitStack, side: Expr) -> None:
+        """Shortens a block's last axis to where `side >= 0` can hold, which halves the work on a triangle."""
+        scope = self.scope
+        *others, last = (scope.box[axis] for axis in scope.axes_of(side))
+        corner = {each.index: each.upper - 1 if solve_for(each.index, side)[0] > 0 else each.lower for each in others}
+        loop = Loop(last.index, (*last.bounds, nonnegative(substitute(side, corner))))
+        self.lines.add(f"{scope.slice_name(last)} = slice({scope.scalar(loop.lower)}, {scope.scalar(loop.upper)})")
+        nest.enter_context(self.lines.under(f"if {scope.scalar(less(last.lower, last.upper))}"))
 
     def _assign(self, piece: Piece, part: Contribution) -> None:
         scope, tensor, frame = self.scope, piece.tensor, self.frame
@@ -191,7 +208,8 @@ class Block:
             is_scalar = tensor.kind >= Kind.REAL and not value.code.startswith("np.where")
             code = value.code if is_scalar else f"{DTYPES[tensor.kind]}({value.code})"
         else:
-            code = value.code if value.fresh else f"{value.at(Level.ATOM)}.copy()"
+            is_safe = value.fresh or tensor.name in self.storage.may_be_view
+            code = value.code if is_safe else f"{value.at(Level.ATOM)}.copy()"
         self.lines.add(f"{self.scope.names.tensor(tensor.name)} = {code}")
         self.defined.append(tensor)
         self.storage.allocated.add(tensor.name)
@@ -225,6 +243,14 @@ def _sources(expr: Expr) -> Iterator[Read]:
 def _is_plain(scope: Scope, subscripts: Sequence[Expr]) -> bool:
     """Whether an access touches no more elements than its tensor has, give or take a constant factor."""
     return all(len(axes := scope.axes_of(s)) <= 1 and not (axes and s.has_reads) for s in subscripts)
+
+
+def _is_triangle(scope: Scope, mask: Expr) -> bool:
+    """Whether it is a linear inequality between axes."""
+    if not (isinstance(mask, Apply) and mask.op == "ge0") or mask.has_reads:
+        return False
+    axes = scope.axes_of(mask)
+    return len(axes) > 1 and all(solve_for(axis, mask.args[0])[0] for axis in axes)
 
 
 def _as_slice(index: Index) -> Range:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tensorad.emit.formula import statement_text
@@ -32,7 +33,8 @@ def function_body(program: Program, names: Names) -> list[str]:
 class _Writer:
     def __init__(self, program: Program, names: Names) -> None:
         self.program, self.names, self.schedule = program, names, Schedule(program)
-        self.storage = Storage(program.inputs, program.outputs)
+        writes = Counter(piece.tensor.name for item in self.schedule.items for piece in all_pieces(item))
+        self.storage = Storage({name for name, count in writes.items() if count == 1}.difference(program.outputs))
 
     def body(self) -> list[str]:
         steps = list(_grouped(self.schedule.items, self.program.facts))

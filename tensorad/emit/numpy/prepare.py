@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
-from tensorad.ir.build import linear_form
-from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, postorder, substitute
+from tensorad.emit.numpy.frames import Range
+from tensorad.ir.build import conjuncts, linear_form
+from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, ordered, postorder, substitute
+from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement
 from tensorad.optimize.arithmetic import multiply_out_powers
@@ -17,7 +20,7 @@ from tensorad.optimize.simplify import simplify
 from tensorad.optimize.specialise import specialise
 from tensorad.optimize.temporaries import Temporaries
 
-_Place = tuple[Expr, frozenset[Expr]]  # a node, and the bounds of its indices
+_Place = tuple[Expr, tuple[Expr, ...]]  # a node, and the bounds of its indices
 
 
 def prepare(program: Program) -> Program:
@@ -63,7 +66,7 @@ def store_common_arrays(program: Program) -> Program:
     for place in reversed(common):
         node, bounds = place
         home = homes[place]
-        box = replace(home, conditions=tuple(condition for condition in home.conditions if condition in bounds))
+        box = Statement((), tuple(index for index in home.indices if index in node.indices), bounds, node)
         if part := temporaries.part(box, rewritten(node, home)):
             stored[place] = temporaries.store(part)
     changed = program.map_statements(lambda _, s: [replace(s, body=rewritten(s.body, s)) if s in statements else s])
@@ -77,8 +80,18 @@ def _fills_its_box(statement: Statement) -> bool:
 
 
 def _place(node: Expr, statement: Statement) -> _Place:
-    bounds = (c for c in statement.conditions if len(c.indices) == 1 and c.indices <= node.indices and not c.has_reads)
-    return node, frozenset(bounds)
+    return node, _box(node.indices, statement.indices, statement.conditions)
+
+
+@lru_cache(maxsize=1 << 10)
+def _box(wanted: frozenset[Index], indices: tuple[Index, ...], conditions: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """The bounds of some of a statement's indices, whatever the others are. Data leaves an index unbounded."""
+    static = [condition for condition in conditions if not condition.has_reads]
+    try:
+        ranges = [Range(index, *extent_of(index, indices, static)) for index in ordered(wanted)]
+    except UnboundedError:
+        return ()
+    return conjuncts(*(bound for each in ranges for bound in each.bounds))
 
 
 def _is_open(node: Expr) -> bool:

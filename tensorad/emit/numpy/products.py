@@ -125,9 +125,13 @@ class Contribution:
         if mask is TRUE:
             return value
         test, identity = self.scope.value(mask), Value(self.combiner.identity)
-        if mask.has_reads and test.axes and set(test.axes) < set(value.axes):
+        often_true = (mask.has_reads and len(test.axes) < len(value.axes)) or all(map(self._is_blocked, test.axes))
+        if often_true and test.axes and set(test.axes) <= set(value.axes):
             return replace(self.scope.call("_select", test, value, identity), fresh=value.fresh)
         return self.scope.call("np.where", test, value, identity)
+
+    def _is_blocked(self, axis: Index) -> bool:
+        return axis in self.scope.box and self.scope.slice_name(self.scope.box[axis]) is not None
 
     def _running(self, count: Expr, from_end: bool) -> Value:
         value, counts = self.scope.value(self.operands[0]), self.scope.value(count)
