@@ -20,6 +20,7 @@ class Context:
     machine: Machine
     itemsize: int
     innermost: Mapping[str, int]  # the axis along which each tensor lies in memory
+    recomputed: frozenset[str] = frozenset()  # second copies of tensors, made to be used far from the first
     definitions: dict[Size, Expr] = field(default_factory=dict)  # sizes that the code works out when it is called
     _plans: dict[object, Plan] = field(default_factory=dict)
 

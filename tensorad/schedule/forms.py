@@ -19,7 +19,7 @@ from dataclasses import replace
 from tensorad.ir.build import all_of, conjuncts, in_range, linear_form, select, split_coefficient, total, when
 from tensorad.ir.delta import gather, is_solved, natural_indices, tidied
 from tensorad.ir.domain import implies
-from tensorad.ir.expr import Const, Expr, Index, Kind, postorder, reads, substitute
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, postorder, reads, substitute
 from tensorad.ir.loops import solve_for
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
@@ -39,7 +39,7 @@ def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estim
 
     def reformed(tensor: Tensor) -> Tensor:
         forms = [
-            _with_tests_in_body(tensor, _within_bounds(tensor, form, program.facts))
+            _with_tests_in_body(tensor, _within_bounds(tensor, _relative(tensor, form, time_axes), program.facts))
             for statement in tensor.statements
             for form in _forms(tensor, statement, time_axes.get(tensor.name, ()), program.facts, estimates)
         ]
@@ -138,6 +138,21 @@ def _split_by_residue(
     position = statement.indices.index(long)
     split = statement.substitute(change, (*indices[:position], residue, long, *indices[position:]))
     return split.where(in_range(residue, Const(stride))), {residue: stride}
+
+
+def _relative(tensor: Tensor, statement: Statement, time_axes: Mapping[str, Sequence[int]]) -> Statement:
+    """In a statement that runs only at t == T-1, u[T-1] is u[t], which lets u keep just a window of steps."""
+    steps = [statement.subscripts[axis] for axis in time_axes.get(tensor.name, ())[:1]]
+    pins = (
+        c.args[0] for c in statement.conditions if isinstance(c, Apply) and c.op == "eq0" and c.indices == set(steps)
+    )
+    moved = {}
+    for zero in pins:
+        for read in (read for read in statement.reads if read.tensor in time_axes):
+            axis = time_axes[read.tensor][0]
+            if isinstance((step := read.args[axis] + zero) - steps[0], Const):
+                moved[read] = read.with_args([*read.args[:axis], step, *read.args[axis + 1 :]])
+    return statement.substitute(moved)
 
 
 def _within_bounds(tensor: Tensor, statement: Statement, facts: tuple[Expr, ...]) -> Statement:

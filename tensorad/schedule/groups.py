@@ -205,17 +205,21 @@ class Grouping:
                 for member, theirs, writes in group.accesses.get(access.tensor, ())[:8]:
                     index = _matching(member, theirs, group.axis[member], task, access)
                     flows = writes or access is task.write
-                    if index is not None and (access is task.write or not self._is_recomputed(task)):
+                    if index is not None and self._may_link(task, access, flows):
                         links.append((flows, self.traffic(task, access), task, index))
         if not links:
             return None
         _, _, task, index = max(links, key=lambda link: link[:2])
         return self._spread(position, {task: index})
 
-    def _is_recomputed(self, task: Task) -> bool:
-        """A result far larger than its operands belongs with its readers, not with those operands."""
+    def _may_link(self, task: Task, access: Read, flows: bool) -> bool:
+        """A huge result belongs with its readers, not with whoever shares its operands. A recomputed one all the more."""
+        again = self.context.recomputed
+        if task.tensor.name in again:
+            return access.tensor in again
         operands = sum(self.traffic(task, read) for read in task.statement.reads)
-        return task.tensor.name not in self.context.program.outputs and self.traffic(task, task.write) > 4 * operands
+        huge = task.tensor.name not in self.context.program.outputs and self.traffic(task, task.write) > 4 * operands
+        return flows or not huge
 
     def _spread(self, position: int, axis: dict[Task, Index]) -> dict[Task, Index] | None:
         """Extends the choice to all the tasks of a recurrence."""

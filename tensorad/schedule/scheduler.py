@@ -83,7 +83,8 @@ def schedule(
         if not originals:
             break
         innermost |= {name: innermost[original] for name, original in originals.items()}
-        other = _arranged(Context(program, estimates, machine, itemsize, innermost))
+        again = best.context.recomputed.union(originals)
+        other = _arranged(Context(program, estimates, machine, itemsize, innermost, again))
         if sum(stored_whole(other.buffers, other.context).values()) >= sum(stored.values()):
             break
         best = other

@@ -3,10 +3,12 @@
 import math
 
 from tensorad import autodiff, pipeline
-from tensorad.ir.expr import Const, Size, substitute
+from tensorad.ir import expr
+from tensorad.ir.order import components
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
 from tensorad.schedule.tree import Nest, Steps, Tiles, walk
+from tensorad.sizes import evaluate
 
 AVX512 = Machine(vector_bytes=64, registers=32)
 GRAVITY = "input R[N,3]\nE = sum_{i, j < i} rsqrt(sum_d (R[i,d] - R[j,d])^2 + 0.01)"
@@ -28,13 +30,12 @@ def nodes(plan, kind):
 
 def workspace(plan, **sizes):
     """In elements, with one copy of what each thread has its own of."""
-    values = {Size(name): Const(value) for name, value in sizes.items()}
-    definitions = dict(plan.context.definitions)
-    for _ in range(len(definitions)):
-        values |= {size: substitute(formula, values) for size, formula in definitions.items()}
+    definitions = plan.context.definitions
+    for (size,) in components(definitions, lambda size: expr.sizes(definitions[size])):
+        (sizes[size.name],) = evaluate([definitions[size]], sizes)
     program = plan.context.program
     temporaries = (b for name, b in plan.buffers.items() if name not in (*program.inputs, *program.outputs))
-    return sum(substitute(buffer.elements, values).value for buffer in temporaries)
+    return sum(evaluate([buffer.elements for buffer in temporaries], sizes))
 
 
 def heaviest_plan(plan):
