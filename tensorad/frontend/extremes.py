@@ -99,6 +99,9 @@ def _eliminate(expr: Expr, limits: Limits, sign: int) -> Expr | None:
         case Apply("select" | "when", (_, *choices)):
             parts = _all_known(_eliminate(choice, limits, sign) for choice in (*choices, Const(0))[:2])
             return None if parts is None else outermost(*parts)
+        case Apply("imul", (a, b)) if not (a.indices and b.indices) and never_negative(b if a.indices else a):
+            part = _eliminate(a if a.indices else b, limits, sign)
+            return None if part is None else part * (b if a.indices else a)
         case Apply("imul", args):
             ends = _all_known(_eliminate(arg, limits, side) for arg in args for side in (-1, 1))
             return None if ends is None else reduce(outermost, (a * b for a in ends[:2] for b in ends[2:]))

@@ -20,7 +20,7 @@ from tensorad.frontend.scopes import Guard, Role, Scope
 from tensorad.frontend.sizes import describe, unclamped
 from tensorad.frontend.surface import Range, Term, Var
 from tensorad.ir.build import at_most, conjuncts, less, linear_form, maximum, minimum, negate
-from tensorad.ir.domain import exists, is_affine
+from tensorad.ir.domain import exists, implies, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, Size, postorder, substitute
 from tensorad.ir.program import Tensor
 
@@ -318,12 +318,18 @@ def _split(op: str, bound: Expr) -> list[Expr]:
 
 
 def _least(ends: Iterable[Expr]) -> Expr:
-    """The minimum, in which only the least of `N`, `N-1` and `N-2` takes part."""
+    """The minimum, in which only the least of `N` and `N-1`, or of `N//2` and `(N+1)//2`, takes part."""
     constants: dict[Expr, int] = {}
     for end in ends:
         constant = linear_form(end)[1]
         constants[end - constant] = min(constant, constants.get(end - constant, constant))
-    return reduce(minimum, (rest + constant for rest, constant in constants.items()))
+    kept: list[Expr] = []
+    for end in (rest + constant for rest, constant in constants.items()):
+        if kept and implies((), at_most(end, kept[-1])):
+            kept[-1] = end
+        elif not (kept and implies((), at_most(kept[-1], end))):
+            kept.append(end)
+    return reduce(minimum, kept)
 
 
 def _is_shifted_or_scaled(subscript: Expr, index: Index) -> bool:

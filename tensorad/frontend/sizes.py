@@ -176,12 +176,15 @@ class SizeTable:
 def product_facts(*exprs: Expr) -> tuple[Expr, ...]:
     """isl takes a product or a quotient of unknowns for another unknown, so it is told what matters most."""
     facts: list[Expr] = []
-    for node in postorder(*exprs):
+    nodes = list(postorder(*exprs))
+    for node in nodes:
         match node:
             case Apply("imul", (a, b)) if not node.indices and never_negative(a) and never_negative(b):
                 facts.append(_about_product(node, a, b))
             case Apply("floordiv", (a, b)) if never_negative(b) and not isinstance(b, Const):
-                facts.append(any_of(less(a, 0), all_of(nonnegative(node), at_most(node, a))))
+                multiples = [n for n in nodes if isinstance(n, Apply) and n.op == "imul" and b in n.args]
+                below = (any_of(at_most(n, a), less(node, n.args[n.args[0] is b])) for n in multiples[:2])
+                facts.append(any_of(less(a, 0), all_of(nonnegative(node), at_most(node, a), *below)))
     return conjuncts(*facts[:_FACTS_PER_SIZE])
 
 

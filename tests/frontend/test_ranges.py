@@ -98,6 +98,7 @@ def test_what_holds_for_some_sizes_is_required_of_the_call(source, good, bad):
         "input U[N]\nY[i] = U[(i+1)%N] + U[(i-1)%N] + U[i] + U[min(i+1, N-1)]",
         "input A[N], B[M]\nY[i < N+M] = A[i] if i < N else B[i-N]",
         "input c[N+M-1], x[M]\ny[i < N] = sum_k c[i+k]*x[k]",
+        "input X[H,W]\ny[p < H*W] = X[p//W,p%W]",
         "input x[N]\ny[i < N//2] = max_{k < 2} x[2*i+k]",
     ],
 )
@@ -105,6 +106,17 @@ def test_proofs_leave_nothing_to_check(source):
     program = parse(source)
     assert not program.requirements
     assert not checks(program)
+
+
+def test_an_extent_has_a_plain_form():
+    program = parse("input x[N]\ny[i] = x[2*i] + x[2*i+1]")
+    assert program.tensors["y"].shape == (program.tensors["x"].shape[0] // 2,)
+
+
+def test_pixel_shuffle_with_a_symbolic_factor():
+    images = np.arange(9.0 * 2 * 3).reshape(9, 2, 3)
+    expected = images[:8].reshape(2, 2, 2, 2, 3).transpose(0, 3, 1, 4, 2).reshape(2, 4, 6)
+    assert_array_equal(run("size r\nY[c,y,x] = X[c*r*r + (y%r)*r + x%r, y//r, x//r]", images, r=2), expected)
 
 
 def test_a_read_that_always_fails_has_a_witness():
