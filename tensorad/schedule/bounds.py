@@ -124,9 +124,9 @@ class Bounds:
         if not (linear and set(inner) <= self.short.keys() and all(solve_for(y, condition.args[0])[0] for y in moving)):
             return None
         ranges = {index: self._tile(index) for index in own if index in self.spans}
-        ranges |= {
-            index: (Const(self.short[index][0]), Const(self.short[index][-1])) for index in inner if self.short[index]
-        }
+        for index in (index for index in inner if self.short[index]):
+            overshoot = self.spans[index] - 1 if index in self.tails else Const(0)  # of the last unrolled copies
+            ranges[index] = Const(self.short[index][0]), self.short[index][-1] + overshoot
         return nonnegative(self._extreme(condition, ranges, best=False))
 
     def needs(self, condition: Expr) -> int:
