@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             status = _dispatch(sys.argv[1:] if arguments is None else arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
         return status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -113,7 +113,7 @@ def _report(error: Exception) -> int:
             status = _INTERNAL_FAULT
             message = f"tensorad: internal error: {error!r}\nTENSORAD_DEBUG=1 shows where, for a bug report"
     try:
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OSError:
         _abandon_output()
     print(message, file=sys.stderr)

@@ -11,7 +11,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Mapping, Sequence
 
 from tensorad import sizes
@@ -45,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     values = sample_sizes(program, given, shared.chosen_sizes(program, options))
     _print_signature(program, values)
     _print_ranges(program, ranges)
-    sys.stdout.flush()
+    print(end="", flush=True)
 
     with progress("comparing with finite differences"):
         arguments, is_finite = sample_arguments(Executable(program, options.backend), given, values, "float64")

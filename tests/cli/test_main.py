@@ -82,6 +82,11 @@ def test_a_closed_pipe_is_quiet():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_a_closed_stdout_is_no_error(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["diff", "conv.tdsl"]) == 0
+
+
 def test_long_work_reports_progress(monkeypatch):
     monkeypatch.setattr(console, "_PATIENCE_ON_A_TERMINAL", 0)
     screen, terminal = os.openpty()
