@@ -33,14 +33,14 @@ def _span(code: CodeType, offset: int, file: str) -> Span:
     first, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
     line = first or code.co_firstlineno
     text = linecache.getline(file, line).rstrip()
-    encoded = text.encode()  # Python counts columns in bytes
+    encoded = text.encode().ljust(end or 0)  # Python counts columns in bytes, even if the text is not to be had
     column = len(encoded[: start or 0].decode(errors="ignore"))
     stop = len(encoded[:end].decode(errors="ignore")) if last == first else len(text)
     return Span(file, line, column + 1, stop - column, text)
 
 
 def spelling(span: Span) -> str:
-    return span.text[span.column - 1 :][: span.length]
+    return span.text[span.column - 1 :][: span.length].strip()
 
 
 def assigned_name(default: str) -> str:

@@ -150,6 +150,9 @@ class Trace:
         if (a, b) not in self._agreed:
             if self.value(a) != self.value(b):
                 return None
+            if self.value(a) == 0:  # the builder takes axes that can agree only when empty for a mistake
+                self.decide(build.equal(a, b))
+                return a
             span, message = here(), "the axes must have the same extent"
             self._agreed[a, b] = self.recorder.ask(("agree", a, b), lambda builder: builder.agree(a, b, message, span))
         return self._agreed[a, b]
