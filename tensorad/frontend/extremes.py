@@ -146,4 +146,13 @@ def first_reaching(expr: Expr, index: Index, limit: Expr) -> Expr | None:
                 limit = floordiv(limit + other - 1, other) if op == "imul" else limit
             case _:
                 return None
-    return floordiv(limit - substitute(expr, {index: Const(0)}) + step - 1, step)
+    return _quotient(limit - substitute(expr, {index: Const(0)}) + step - 1, step)
+
+
+def _quotient(dividend: Expr, divisor: Expr) -> Expr:
+    """(a//c + k)//d = (a + k*c)//(c*d), which keeps the extents of repeated pooling flat."""
+    terms, constant = linear_form(dividend)
+    match list(terms.items()), divisor:
+        case [(Apply("floordiv", (a, Const(c))), 1)], Const(d) if c * d <= 2**40:
+            return floordiv(a + constant * c, c * d)
+    return floordiv(dividend, divisor)

@@ -89,7 +89,7 @@ def test_long_programs_take_linear_work_and_no_recursion(make):
         ("y = " + "(" * 100_000 + "x" + ")" * 100_000, "more than 400 deep"),
         ("y = " + "-" * 5000 + "x", "more than 400 deep"),
         ("y = " + "".join(f"sum_{{k{n} < 2}} " for n in range(40)) + "x", "more than 32 indices"),
-        ("\n".join(f"t{n + 1}[i] = t{n}[2*i+1]" for n in range(200)), "more than 100 deep"),
+        ("size s\n" + "\n".join(f"t{n + 1}[i] = t{n}[s*i+1]" for n in range(200)), "more than 100 deep"),
     ],
     ids=["size", "brackets", "signs", "indices", "extents"],
 )

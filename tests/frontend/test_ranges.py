@@ -109,8 +109,9 @@ def test_proofs_leave_nothing_to_check(source):
 
 
 def test_an_extent_has_a_plain_form():
-    program = parse("input x[N]\ny[i] = x[2*i] + x[2*i+1]")
+    program = parse("input x[N]\ny[i] = x[2*i] + x[2*i+1]\nz[i] = y[3*i+2]")
     assert program.tensors["y"].shape == (program.tensors["x"].shape[0] // 2,)
+    assert program.tensors["z"].shape == (program.tensors["x"].shape[0] // 6,)
 
 
 def test_pixel_shuffle_with_a_symbolic_factor():
