@@ -233,8 +233,14 @@ def _tidy(conditions: tuple[Expr, ...], context: tuple[Expr, ...]) -> tuple[Expr
             if any(_sign(rival) == _sign(condition) for rival in rivals) and implies((*context, *rivals), condition):
                 kept[position] = TRUE
         else:
-            kept[position] = assuming((*context, *others), condition)
+            # No loop can be made from `k <= label[k] < N//2`, so it must not displace `k < N//2`.
+            usable = [other for other in others if _can_bound(other) or not _can_bound(condition)]
+            kept[position] = assuming((*context, *usable), condition)
     return conjuncts(*kept)
+
+
+def _can_bound(condition: Expr) -> bool:
+    return isinstance(condition, Apply) and condition.op in ("ge0", "eq0") and is_affine(condition)
 
 
 def _is_plain_bound(condition: Expr) -> bool:

@@ -296,8 +296,10 @@ class _Lowering:
         written, vector = self.written[task], self.plan.vector
         indices = written if totals else accumulator_indices(written, version.unroll)
         lanes = () if vector is None or (totals and vector not in written) else (vector,)
-        registers = {}
+        registers, storing = {}, self._split_masks(task, version)[0]
         for copy in self._copies(version, indices):
+            if self._mask(storing, copy, version) is FALSE:
+                continue
             name = "total" if totals else "acc"
             registers[copy] = Read(f"#{name}#{self.register_count}", lanes, max(task.tensor.kind, Kind.INT))
             self.register_count += 1
@@ -325,10 +327,13 @@ class _Lowering:
 
     def _mask(self, conditions: Sequence[Expr], copy: Copy, version: _Version) -> Expr:
         # Reads within a mask are guarded for the clamped indices, but the tails must be tested on the true ones.
-        parts = (substitute(self._safe(c, version), self._at(copy, version, clamp=c.has_reads)) for c in conditions)
         entered = {
             bound for index, tail in self.bounds.tails.items() if index is not self.plan.vector for bound in tail
         }
+        parts = (
+            substitute(self._safe(c, version), self._at(copy, version, clamp=c.has_reads and c not in entered))
+            for c in conditions
+        )
         return all_of(*(part for part in parts if part not in entered))
 
     def _split_masks(self, task: Task, version: _Version) -> tuple[list[Expr], list[Expr]]:
@@ -358,10 +363,10 @@ class _Lowering:
                 [(mask, value)] * (mask is not FALSE)
             )
         for copy, own in terms.items():
-            if registers:
-                yield Update(registers[copy], tensor.reduction, neutral, own)
-            else:
+            if registers is None:
                 yield from self._store(task, copy, own, storing, version)
+            elif copy in registers:
+                yield Update(registers[copy], tensor.reduction, neutral, own)
 
     def _flush(self, task: Task, registers: Mapping[Copy, Read], version: _Version) -> Iterator[Update]:
         scale, storing = self._scaled(task)[0], self._split_masks(task, version)[0]
