@@ -183,14 +183,49 @@ static void start_workers(void) {
     pool.started = true;
 }
 
+/* A host whose OpenMP threads spin between its own loops would take the cores from ours, so it may lend them instead. */
+typedef struct {
+    void (*parallel)(void (*member)(void *), void *argument, unsigned threads, unsigned flags); /* GOMP_parallel */
+    int (*number)(void);                                                                        /* omp_get_thread_num */
+} lender;
+
+static _Thread_local const lender *borrowed;
+
+/* Until it is called with NULL, this thread's regions run on that runtime's team. */
+void tensorad_borrow(const lender *runtime) { borrowed = runtime; }
+
+typedef struct {
+    const lender *runtime;
+    int team;
+} loan;
+
+static void serve_on_loan(void *argument) {
+    const loan *terms = argument;
+    const int number = terms->runtime->number();
+    if (number >= terms->team) return;
+    float_mode own;
+    get_float_mode(&own);
+    set_float_mode(&pool.mode);
+    work(number, terms->team);
+    set_float_mode(&own);
+}
+
+static void run_on_workers(int team) {
+    if (!pool.started) start_workers();
+    keep_workers_off_this_core(true);
+    pool.door = ((pool.door >> REGION_SHIFT) + 1) << REGION_SHIFT | (uint64_t)team << TEAM_SHIFT | OPEN;
+    wake_children(0, team);
+    work(0, team);
+    pool.door &= ~(uint64_t)OPEN;
+    await(0, 0);
+}
+
 static void run(int64_t chunks, ta_chunk_fn fn, const void *context) {
     int team = chunks < threads.workers ? (int)chunks : threads.workers;
     if (team < 2 || atomic_exchange(&pool.busy, true)) { /* another caller has the pool: the cores are in use */
         for (int64_t chunk = 0; chunk < chunks; chunk++) fn(context, chunk, 0);
         return;
     }
-    if (!pool.started) start_workers();
-    keep_workers_off_this_core(true);
     pool.fn = fn;
     pool.context = context;
     get_float_mode(&pool.mode);
@@ -203,11 +238,8 @@ static void run(int64_t chunks, ta_chunk_fn fn, const void *context) {
         atomic_store_explicit(&owner->back, front, memory_order_relaxed); /* opening the door publishes these */
         atomic_store_explicit(&owner->unclaimed, share, memory_order_relaxed);
     }
-    pool.door = ((pool.door >> REGION_SHIFT) + 1) << REGION_SHIFT | (uint64_t)team << TEAM_SHIFT | OPEN;
-    wake_children(0, team);
-    work(0, team);
-    pool.door &= ~(uint64_t)OPEN;
-    await(0, 0);
+    if (borrowed) borrowed->parallel(serve_on_loan, &(loan){borrowed, team}, 0, 0);
+    else run_on_workers(team);
     atomic_store_explicit(&pool.busy, false, memory_order_release);
 }
 

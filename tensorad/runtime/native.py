@@ -18,12 +18,14 @@ _ffi = backend.FFI()
 _BYTES = _ffi.typeof("char[]")
 _POINTERS = _ffi.typeof("void *[]")
 _THREADS_FUNCTION = _ffi.typeof("void *(*)(int)")
+_BORROW_FUNCTION = _ffi.typeof("void (*)(uintptr_t)")
 _BYTES_FUNCTION = _ffi.typeof("size_t (*)(void *, void *)")
 _RUN_FUNCTION = _ffi.typeof("int (*)(void *, void *, void *, void *)")
 
 _BYTE = np.dtype(np.uint8)
 
 _pool: dict[str, Any] = {}
+_borrowers: list[tuple[Any, Any]] = []
 _loaded: dict[str, "Library"] = {}
 
 
@@ -94,6 +96,12 @@ def preparing(source: str) -> Iterator[None]:
         finish()
 
 
+def borrow_threads(lender: int) -> None:
+    """This thread's calls run on the OpenMP runtime at that address (a `lender` of pool.c), or for 0 on the pool."""
+    for _, borrow in _borrowers:
+        borrow(lender)
+
+
 def _build(source: str) -> bytes:
     return toolchain.build(source + toolchain.template("entry.c"))
 
@@ -109,6 +117,7 @@ def _support() -> Iterator[Callable[[], Any]]:
         def threads() -> Any:
             symbols = toolchain.open_symbols(finish())
             create = symbols.load_function(_THREADS_FUNCTION, "tensorad_threads")
+            _borrowers.append((symbols, symbols.load_function(_BORROW_FUNCTION, "tensorad_borrow")))
             # Of two first callers one wins. The other's pool is never used, so it starts no threads.
             return _pool.setdefault("threads", create(host.thread_count()))
 
