@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-def options(description, size, meaning):
+def options(description, size, meaning, choices=None):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--size", type=int, default=size, help=f"{meaning} (default: {size})")
+    parser.add_argument("--size", type=int, default=size, choices=choices, help=f"{meaning} (default: {size})")
     parser.add_argument("--picture", type=Path, metavar="FILE", help="draw the result; needs Matplotlib")
     return parser.parse_args()
 
