@@ -41,7 +41,7 @@ class Temporaries:
         self, statement: Statement, body: Expr, summed: Sequence[Index] = (), only_if: Sequence[Expr] = ()
     ) -> Part | None:
         """`body` summed over `summed`, at least wherever the statement needs it; None if that has no compact shape."""
-        linked = (c for c in statement.conditions if not c.indices.isdisjoint(summed))
+        linked = [c for c in statement.conditions if not c.indices.isdisjoint(summed)]
         needed = body.indices.union(summed, *(condition.indices for condition in linked))
         kept = [index for index in statement.indices if index in needed and index not in summed]
         try:
@@ -54,7 +54,7 @@ class Temporaries:
         subscripts = tuple(index - start for index, start in zip(kept, starts, strict=True))
         shape = tuple(maximum(0, upper - start) for (_, upper), start in zip(ranges, starts, strict=True))
         own = (c for c in statement.conditions if c.indices and c.indices <= needed and is_bound(c))
-        conditions = tidy((*own, *only_if, *map(in_range, subscripts, shape)), self.program.facts)
+        conditions = tidy((*own, *linked, *only_if, *map(in_range, subscripts, shape)), self.program.facts)
         if conditions is None:
             return None
         definition = Statement(subscripts, (*kept, *summed), conditions, body)

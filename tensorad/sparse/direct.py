@@ -35,8 +35,7 @@ class Tables:
 
     def boxed(self, term: Statement) -> Read | None:
         """The term's factor as an element of a table, unless too much of that table would go unused."""
-        summed = [index for index in term.indices if index not in footprint(term).indices]
-        part = self._new.part(term, term.body, summed)
+        part = self._new.part(term, term.body, _summed(term))
         return None if part is None else self._output(self._new.store(part, "values"))
 
     def listed(self, term: Statement, points: Mapping[Index, Integers]) -> Read:
@@ -50,7 +49,7 @@ class Tables:
             self._new.tensors[tensor.name] = replace(tensor, kind=Kind.INT)
             self.coordinates[tensor.name] = values
             lookups[index] = Read(tensor.name, [position], Kind.INT)
-        summed = [index for index in term.indices if index not in points]
+        summed = _summed(term)
         inner = tuple(c for c in term.conditions if not c.indices.isdisjoint(summed))
         statement = Statement((position,), (position, *summed), inner, term.body).where(in_range(position, length))
         return self._output(self._new.add("values", [length], [statement.substitute(lookups)]).read([position]))
@@ -66,6 +65,11 @@ class Tables:
         inputs, sizes = (*self._program.inputs, *self.coordinates), tuple(self._sizes)
         program = self._new.added_to(self._program)
         return replace(program, inputs=inputs, outputs=tuple(self.numbers), sizes=sizes).pruned()
+
+
+def _summed(term: Statement) -> list[Index]:
+    """The loops that the kernel adds up within each element of the table."""
+    return [index for index in term.indices if index not in footprint(term).indices]
 
 
 def direct_route(structure: Structure, terms: Sequence[Link]) -> Route:

@@ -36,6 +36,16 @@ JACOBIANS = {
     ),
     "computed_subscripts": ("input x[N], p[E,2]: int\nq[e] = max_k p[e,k]\ny[e] = x[q[e]]^3", (6,), EDGES),
     "mask": ("input x[N], on[N]: bool\ny[i] = x[i]^2 if on[i] else x[0]", (4,), np.array([True, False, True, False])),
+    "masked_sum": (
+        "input x[N], on[K]: bool\ny[i] = sum_{k < K | on[k]} x[i]^(k+1)",
+        (3,),
+        np.array([True, False, True]),
+    ),
+    "switched_sum": (
+        "input x[N], on[N]: bool\ny[i] = sum_{k < 3 | k > 0 or on[i]} x[i]^(k+1)",
+        (2,),
+        np.array([True, False]),
+    ),
     "lookup": ("input t[N], x[P]\ny[p] = t[floor(x[p])]^2", (4,), np.array([0.5, 2.5, 2.1])),
     "winner": ("k[i] = argmax_j x[i,j]\ny[i] = x[i,k[i]]^2", (3, 4)),
     "bound_from_a_value": ("input x[N], a\ny[i] = sum_{k < floor(a)} x[i]^2*x[k % N]", (4,), 2.5),
