@@ -106,7 +106,7 @@ FIRST = [
     Workload(
         "springs", "language",
         "input R[N,3], rest[E], a[E]: int, b[E]: int\nL = sum_e (sqrt(sum_d (R[a[e],d]-R[b[e],d])^2) - rest[e])^2",
-        lambda rng: [*normal((30011, 3), (150001,))(rng), *rng.integers(0, 15000, (2, 150001)) + [[0], [15000]]],
+        lambda rng: [*normal((30011, 3), (150001,))(rng), *rng.integers([[0], [15000]], [[15000], [30000]], (2, 150001))],
         (0, 1), (springs,),
     ),
     Workload(
@@ -118,4 +118,109 @@ FIRST = [
     ),
 ]  # fmt: skip
 
-WORKLOADS = FIRST
+
+def batch_norm(xp, x, g, b, t):
+    centred = x - x.mean((0, 2))[:, None]
+    scale = g / xp.sqrt((centred * centred).mean((0, 2)) + 1e-5)
+    return squared(centred * scale[:, None] + b[:, None] - t)
+
+
+def lennard_jones(xp, r):
+    i = xp.arange(len(r))
+    distance2 = by_component(r, r)
+    near = (i[:, None] > i) & (distance2 < 9)
+    inverse6 = 1 / xp.where(near, distance2, 1) ** 3
+    return xp.where(near, inverse6 * inverse6 - inverse6, 0).sum()
+
+
+def lattice(rng):
+    grid = np.stack(np.meshgrid(*[np.arange(11.0)] * 3), -1).reshape(-1, 3)
+    return [grid[:1327] * 1.1 + rng.uniform(-0.1, 0.1, (1327, 3))]
+
+
+def contrastive(xp, a, b):
+    scores = a @ b.T
+    return (xp.logsumexp(scores, 1) + xp.logsumexp(scores, 0) - 2 * xp.diag(scores)).sum()
+
+
+def sparse_rows(rng):
+    row = np.sort(rng.integers(0, 40009, 300007))
+    return [*normal((300007,), (30011,))(rng), rng.integers(0, 30011, 300007), np.searchsorted(row, range(40010)), row]
+
+
+def linear_scan(xp, a, x):
+    def step(h, column):
+        h = a * h + column
+        return h, squared(h)
+
+    return xp.scan(step, 0 * a, x.T)[1].sum()
+
+
+def gated(xp, u, w, x):
+    def step(h, row):
+        gate = 1 / (1 + xp.exp(-(h @ u.T + row)))
+        h = gate * h + (1 - gate) * xp.tanh(h @ w.T + row)
+        return h, h[0, 0]
+
+    return squared(xp.scan(step, 0 * x[0], x)[0])
+
+
+SECOND = [
+    Workload(
+        "quadratic_form", "affine", "input A[N,N], x[N]\nL = sum_{i,j} x[i]*A[i,j]*x[j]",
+        normal((1531, 1531), (1531,)), (1,), (lambda xp, a, x: x @ (a @ x),),
+    ),
+    Workload(
+        "wide_gram", "affine", "input X[D,N], G[D,D]\nL = sum_{a,b} (sum_n X[a,n]*X[b,n] / N - G[a,b])^2",
+        normal((29, 50021), (29, 29)), (0,), (lambda xp, x, g: squared(x @ x.T / x.shape[1] - g),),
+    ),
+    Workload(
+        "max_pool", "language",
+        "input X[C,H,V], G[C,P,Q]\nL = sum_{c,i,j} (max_{p < 2, q < 2} X[c,2*i+p,2*j+q] - G[c,i,j])^2",
+        normal((13, 202, 302), (13, 101, 151)), (0,),
+        (lambda xp, x, g: squared(xp.amax(x.reshape(13, 101, 2, 151, 2), (2, 4)) - g),),
+    ),
+    Workload(
+        "batch_norm", "language",
+        "input X[B,C,N], g[C], b[C], T[B,C,N]\nm[c] = mean_{k,n} X[k,c,n]\nv[c] = mean_{k,n} (X[k,c,n]-m[c])^2\n"
+        "L = sum_{k,c,n} ((X[k,c,n]-m[c]) / sqrt(v[c]+1e-5) * g[c] + b[c] - T[k,c,n])^2",
+        normal((37, 23, 1013), (23,), (23,), (37, 23, 1013)), (0, 1, 2), (batch_norm,),
+    ),
+    Workload(
+        "lennard_jones", "language",
+        "input R[N,3]\nr2[i,j] = sum_d (R[i,d]-R[j,d])^2\nE = sum_{i, j < i | r2[i,j] < 9} (r2[i,j]^-6 - r2[i,j]^-3)",
+        lattice, (0,), (lennard_jones,),
+    ),
+    Workload(
+        "kmeans", "language", "input X[N,D], C[K,D]\nL = sum_n min_k sum_d (X[n,d]-C[k,d])^2",
+        normal((60013, 2), (17, 2)), (1,),
+        (lambda xp, x, c: xp.amin(by_component(x, c), 1).sum(), lambda xp, x, c: xp.amin(by_product(x, c), 1).sum()),
+    ),
+    Workload(
+        "contrastive", "language",
+        "input A[N,D], B[N,D]\nS[i,j] = sum_d A[i,d]*B[j,d]\n"
+        "L = sum_i (logsumexp_j S[i,j] + logsumexp_j S[j,i] - 2*S[i,i])",
+        normal((1013, 30), (1013, 30), scale=0.4), (0, 1), (contrastive,),
+    ),
+    Workload(
+        "csr_matvec", "language",
+        "input value[Z], x[M], col[Z]: int, start[N+1]: int, row[Z]: int\n"
+        "L = sum_{i < N} (sum_{start[i] <= p < start[i+1]} value[p]*x[col[p]])^2",
+        sparse_rows, (0, 1),
+        (lambda xp, value, x, col, start, row: squared(xp.segment_sum(value * x[col], row, len(start) - 1)),),
+    ),
+    Workload(
+        "linear_scan", "recurrence",
+        "input a[B], X[B,T]\nh[b,t] = a[b]*pad(h[b,t-1]) + X[b,t]\nL = sum_{b,t} h[b,t]^2",
+        lambda rng: [rng.uniform(0.1, 0.9, 251), rng.standard_normal((251, 1009))], (0, 1), (linear_scan,),
+    ),
+    Workload(
+        "gated_rnn", "recurrence",
+        "input U[H,H], W[H,H], X[T,B,H]\nz[t,b,i] = sigmoid(sum_j U[i,j]*pad(h[t-1,b,j]) + X[t,b,i])\n"
+        "h[t,b,i] = z[t,b,i]*pad(h[t-1,b,i]) + (1-z[t,b,i])*tanh(sum_j W[i,j]*pad(h[t-1,b,j]) + X[t,b,i])\n"
+        "L = sum_{b,i} h[T-1,b,i]^2",
+        normal((29, 29), (29, 29), (307, 5, 29), scale=0.3), (0, 1), (gated,),
+    ),
+]  # fmt: skip
+
+WORKLOADS = FIRST + SECOND
