@@ -10,9 +10,11 @@ A support may hold in more places than it should, never in fewer. It does so onl
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from tensorad.errors import CompileError
 from tensorad.ir.build import FALSE, TRUE, all_of, any_of, conjuncts, equal, less, split_guard
 from tensorad.ir.delta import gather, solve_equalities
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable
@@ -92,13 +94,16 @@ class _Factor:
         )
 
 
-def _factors(statement: Statement, shape: Sequence[Expr], facts: tuple[Expr, ...]) -> tuple[_Factor, ...]:
+_Piece = tuple[_Factor, ...]  # what one statement adds to a support: all of its factors
+
+
+def _factors(statement: Statement, shape: Sequence[Expr], facts: tuple[Expr, ...]) -> _Piece:
     guarded = replace(statement.where(split_guard(statement.body)[0]), body=_ONE)
     return _independent_parts(guarded, tuple(shape), facts)
 
 
 @lru_cache(maxsize=1 << 12)
-def _independent_parts(statement: Statement, shape: tuple[Expr, ...], facts: tuple[Expr, ...]) -> tuple[_Factor, ...]:
+def _independent_parts(statement: Statement, shape: tuple[Expr, ...], facts: tuple[Expr, ...]) -> _Piece:
     statement = solve_equalities(statement)
     links = [expr.indices for expr in statement.exprs if len(expr.indices) > 1]
     groups = components(statement.indices, lambda index: (i for link in links if index in link for i in link))
@@ -123,26 +128,30 @@ class Supports:
         self._masks: dict[object, Tensor] = {}
 
     def of(self, name: str, shape: Sequence[Expr], statements: Iterable[Statement]) -> Expr:
-        facts = self.draft.facts
-        pieces = list(dict.fromkeys(_factors(statement, shape, facts) for statement in statements))
+        pieces = list(dict.fromkeys(_factors(statement, shape, self.draft.facts) for statement in statements))
         static = [piece for piece in pieces if not any(f.has_reads or f.condition is None for f in piece)]
-        formulas = [_formula(piece) for piece in static]
-        if TRUE in formulas:
+        if any(_formula(piece) is TRUE for piece in static):
             return TRUE
-        if sum(_tests(_formula(piece)) for piece in pieces) > MAX_TESTS_TO_MERGE:
-            return self._stored(name, shape, [self._with_masks(name, piece) for piece in pieces])
+        if sum(_tests(_formula(piece)) for piece in pieces) <= MAX_TESTS_TO_MERGE:
+            with suppress(CompileError):  # what is too intricate to merge can still be stored
+                return self._merged(name, shape, pieces, static)
+        return self._stored(name, shape, [self._with_masks(name, piece) for piece in pieces])
 
-        context = conjuncts(*facts, inside(axes(len(shape)), shape))
+    def _merged(self, name: str, shape: Sequence[Expr], pieces: Sequence[_Piece], static: Sequence[_Piece]) -> Expr:
+        context = conjuncts(*self.draft.facts, inside(axes(len(shape)), shape))
         # Assuming that all the pieces run can only widen a support, so it may prove TRUE but never drop a piece.
         usual = conjuncts(*context, *(condition for piece in pieces for condition in _nonempty(piece)))
         usual = usual if len(pieces) > 1 and satisfiable(usual) else context
-        plain = any_of(*formulas)
-        if len(formulas) > 1:
-            if implies(usual, plain):
+        plain = any_of(*map(_formula, static))
+        if len(static) > 1:
+            if exists((), [plain], usual) is TRUE:
                 return TRUE
             plain = exists((), [plain], context)
-        others = [p for p in pieces if p not in static and not implies((*context, *_nonempty(p), _formula(p)), plain)]
-        alternatives = [plain, *(self._with_masks(name, piece) for piece in others)]
+
+        def adds_nothing(piece: _Piece) -> bool:
+            return _tests(plain) <= MAX_TESTS and implies((*context, *_nonempty(piece), _formula(piece)), plain)
+
+        alternatives = [plain, *(self._with_masks(name, p) for p in pieces if p not in static and not adds_nothing(p))]
         support = any_of(*alternatives)
         if _tests(support) > MAX_TESTS:
             return self._stored(name, shape, alternatives)
@@ -194,7 +203,7 @@ class Supports:
             )
         return supports
 
-    def _with_masks(self, name: str, piece: Sequence[_Factor]) -> Expr:
+    def _with_masks(self, name: str, piece: _Piece) -> Expr:
         searched = (factor for factor in piece if factor.condition is None)
         masks = (_is_set(self._mask(name, f.extents, (f.statement,)), f.positions) for f in searched)
         return all_of(_formula(piece), *masks)
@@ -212,12 +221,12 @@ class Supports:
         return self._masks[shape, statements].name
 
 
-def _formula(piece: Iterable[_Factor]) -> Expr:
+def _formula(piece: _Piece) -> Expr:
     """As much of a statement's support as needs no mask."""
     return all_of(*(factor.condition for factor in piece if factor.condition is not None))
 
 
-def _nonempty(piece: Iterable[_Factor]) -> list[Expr]:
+def _nonempty(piece: _Piece) -> list[Expr]:
     return [factor.nonempty for factor in piece]
 
 
@@ -232,7 +241,7 @@ def _is_set(mask: str, positions: Iterable[int]) -> Expr:
     return less(0.0, Read(mask, (axes(1, position)[0] for position in positions)))
 
 
-def _marking(piece: Iterable[_Factor], positions: Sequence[int]) -> Statement:
+def _marking(piece: _Piece, positions: Sequence[int]) -> Statement:
     """The statement that counts a piece's contributions along some axes."""
     needed = [f for f in piece if f.condition is not TRUE or not set(f.positions).isdisjoint(positions)]
     subscripts = {n: s for f in needed for n, s in zip(f.positions, f.statement.subscripts, strict=True)}

@@ -74,6 +74,12 @@ def test_a_constant_seed_skips_dropped_contributions():
     assert_all_close(run(autodiff.grad(simplify(program)), [[1, 2, 3], [1, -1, 2]]), [[1, 0, 0]])
 
 
+def test_many_taps_that_cover_a_tensor_leave_no_guard():
+    taps = " + ".join(f"T[i+{p},j+{q}]" for p in range(5) for q in range(5))
+    gradient = autodiff.grad(parse(f"T[i,j] = log(X[i,j])\nL = sum_{{i,j}} ({taps})^2"))
+    assert [len(statement.conditions) for statement in gradient.tensors["dX"].statements] == [4]
+
+
 def test_a_mask_has_only_the_axes_that_it_needs():
     gathered = parse("input X[N,D], src[E]: int\nT[n,d] = tanh(X[n,d])\nL = sum_{e,d} T[src[e],d]")
     assert autodiff.grad(gathered).tensors["dT_used"].shape == (Size("N"),)
