@@ -175,14 +175,17 @@ def _without(statement: Statement, solution: dict[Index, Expr], fresh: Sequence[
     solved = statement.substitute(solution, [*(i for i in statement.indices if i not in solution), *fresh])
     if all(is_affine(value) for value in solution.values()) and all(map(is_affine, statement.conditions)):
         return solved
-    with suppress(UnboundedError):
+    # Once i is `label[n]`, `k <= i` is a wild bound or none at all. So k keeps the range that it had.
+    linking = [c.indices for c in statement.conditions if is_affine(c) and not c.indices.isdisjoint(solution)]
+    for index in statement.indices:
+        if index not in solution and any(index in indices for indices in linking):
+            with suppress(UnboundedError):
+                lower, upper = extent_of(index, statement.indices, statement.conditions)
+                solved = solved.where(in_range(index - lower, upper - lower))
+    try:
         return replace(solved, indices=bounded_order(solved.indices, solved.conditions))
-    with suppress(UnboundedError):  # `i <= k` is no bound once i is `label[k]`, but `0 <= k`, which it implied, is
-        for index in (index for index in statement.indices if index not in solution):
-            lower, upper = extent_of(index, statement.indices, statement.conditions)
-            solved = solved.where(in_range(index - lower, upper - lower))
-        return replace(solved, indices=bounded_order(solved.indices, solved.conditions))
-    return None
+    except UnboundedError:
+        return None
 
 
 def _open_term(statement: Statement, term: Apply, unknowns: list[Index], context: tuple[Expr, ...]) -> list[Statement]:

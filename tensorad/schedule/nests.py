@@ -36,7 +36,7 @@ from tensorad.schedule.machine import LANES
 from tensorad.schedule.registers import MEDIUM, accumulator_indices
 from tensorad.schedule.storage import Buffer
 from tensorad.schedule.transpose import transposition
-from tensorad.schedule.tree import Nest, Task, identity, static_extent
+from tensorad.schedule.tree import Nest, Task, identity, static_extent, write_conditions
 
 SUM_BLOCK = 128  # terms that a float32 accumulator takes before it is added to a second one
 PANEL_BYTES = 32 << 10
@@ -111,7 +111,7 @@ class _Lowering:
 
     def code(self) -> list[Code]:
         bounds = self.bounds
-        masks = conjuncts(*bounds.masks)
+        masks = conjuncts(*bounds.masks, *(mask for task in self.tasks for mask in self._store_masks(task)))
         unroll = {index: self.plan.unroll[index] for index in self.plan.order if index in bounds.spans}
         version = _Version((*self.known, *bounds.own_ranges), masks, self._hopes(masks), unroll, {})
         code = self._inside(0, version, bounds.tests)
@@ -120,6 +120,14 @@ class _Lowering:
         ends = static_extent(self.tasks[0], self.plan.order[-1])
         assert ends is not None
         return [For(self.block, *ends, Const(self.block_rows), code)]
+
+    def _store_masks(self, task: Task) -> list[Expr]:
+        """The bounds of a store that the loops leave to other masks: `i <= j < N` picks terms, but `i < N` is needed."""
+        bounds, order = self.bounds, self.plan.order
+        certain = [c for level in bounds.levels[: self.home[task]] for c in level.certain if c not in bounds.masks]
+        own = [mask for mask in bounds.masks if mask.indices.intersection(order) <= self.written[task]]
+        wanted = (c for c in write_conditions(task.statement) if not c.indices.isdisjoint(bounds.spans))
+        return [c for c in wanted if not implies((*self.known, *bounds.own_ranges, *certain, *own), c)]
 
     def _hopes(self, masks: Sequence[Expr]) -> tuple[Expr, ...]:
         vector, bounds, estimates = self.plan.vector, self.bounds, self.context.estimates

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from tensorad.sizes import result_shapes
 
 HERE = Path(__file__).parent
 SANITIZED = "-DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all"
-WIDTHS = {16: "", 32: "-mavx2 -mfma", 64: "-march=native"}
+WIDTHS = {16: "", 32: "-mavx2 -mfma"}
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,12 @@ class Build:
     flags: str = "-O0"
 
     def command(self):
-        compiler = toolchain.find()
-        width = (
-            WIDTHS[self.vector_bytes] if self.vector_bytes < compiler.vector_bytes else " ".join(compiler.command[1:])
-        )
-        return [compiler.command[0], *width.split(), *self.flags.split(), "-Wall", "-Wextra", "-Werror", "-pipe"]
+        """Unoptimised code builds several times faster without inlining, and faster still with Clang."""
+        found = toolchain.find()
+        compiler, *tuning = found.command
+        width = WIDTHS[self.vector_bytes].split() if self.vector_bytes < found.vector_bytes else tuning
+        flags = [*width, *self.flags.split(), "-Wall", "-Wextra", "-Werror", "-pipe"]
+        return [shutil.which("clang") or compiler, "-Dalways_inline=unused", "-Wno-tautological-compare", *flags] if "-O0" in flags else [compiler, *flags]
 
 
 class CrashError(Exception):

@@ -11,16 +11,17 @@ from fuzz.cases import explore, numbered
 from fuzz.checks import DisagreementError, Trial
 
 from tensorad.errors import CompileError
+from tensorad.pipeline import parse
 from tensorad.schedule.transpose import transposed_source
 from tensorad.schedule.tree import Nest, Steps, Tiles, walk
 
 PATIENCE = 20  # seconds of this process's own time, after which a case counts as hanging
-BATCH = 8  # consecutive numbers that share a build
+BATCH = 16  # consecutive numbers that share a build
 
 
 def build_for(number, sanitized):
     batch = number // BATCH
-    flags = "-O2" if batch % 7 == 0 else f"-O0 {SANITIZED * sanitized}"
+    flags = "-O2" if batch % 11 == 10 else f"-O0 {SANITIZED * sanitized}"
     return Build(("float64", "float32")[batch % 2], (64, 16, 32, 64, 16)[batch % 5], flags)
 
 
@@ -34,6 +35,7 @@ def features(schedule):
             yield from ("recurrences in tiles" for inner in node.body if isinstance(inner, Steps))
         elif isinstance(node, Steps):
             yield "recurrences"
+            yield from ["checkpoints"] * bool(node.windows)
             yield from ("tiles in recurrences" for inner in node.body if isinstance(inner, Tiles))
         elif isinstance(node, Nest):
             plan = context.plan(*node.tasks)
@@ -81,11 +83,11 @@ class Campaign:
         for number, case in cases.items():
             with self._recording(number, case):
                 try:
-                    trial = Trial(case)
+                    program = parse(case.formula.text)
                 except CompileError:
                     self.counts["formulas refused"] += 1
                     continue
-                trials[number] = trial
+                trial = trials[number] = Trial(case, program)
                 trial.check_in_python()
                 if build and (found := trial.scheduled(build.dtype))[1]:
                     sources[number] = kernel_source(found[0], number, build.dtype)

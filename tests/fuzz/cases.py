@@ -84,6 +84,7 @@ machines = st.builds(
     cache_bytes=st.sampled_from((512 << 10, 512, 8192)),
     chunk_cycles=st.sampled_from((20_000, 5, 200)),
     max_chunks=st.sampled_from((48, 4)),
+    short_of_memory=st.booleans(),
 )
 classes = st.sampled_from((-2048, -96, -2048, -96, -2048, 3, -2048, 8, -300, 2, -2048, 17, -96, 1, -2048, 32, 5, 0, 13))
 

@@ -1,5 +1,6 @@
 """The comparisons that one case goes through."""
 
+import re
 from collections import Counter
 from functools import cached_property, partial
 
@@ -11,6 +12,7 @@ from support.interpreter import evaluate
 from tensorad import autodiff, pipeline
 from tensorad.binding import numpy_dtype
 from tensorad.emit.tdsl import emit_tdsl
+from tensorad.errors import BoundsError, ShapeError
 from tensorad.ir.expr import Kind
 from tensorad.ir.program import stride_sizes
 from tensorad.optimize.complex import split_complex
@@ -31,10 +33,10 @@ def outcome(function, *arguments):
     try:
         with np.errstate(all="ignore"):
             return function(*arguments)
-    except IndexError as error:
-        if "out of bounds" not in str(error) and type(error) is IndexError:
+    except (IndexError, ShapeError) as error:  # the latter if no data could put the subscript within bounds
+        if not isinstance(error, BoundsError) and not re.search("is out of bounds (in|at) ", str(error)):
             raise
-        return error
+        return IndexError(str(error))
 
 
 def differences(got, expected, tolerance):
@@ -50,10 +52,10 @@ def differences(got, expected, tolerance):
 class Trial:
     """`counts` tallies the comparisons that were made."""
 
-    def __init__(self, case):
+    def __init__(self, case, program):
         self.case, self.counts = case, Counter()
         self.rng = np.random.default_rng(case.data)
-        self.stages = [pipeline.parse(case.formula.text)]
+        self.stages = [program]
         for transform in case.transforms:
             if any(self.stages[-1].tensors[name].kind >= Kind.REAL for name in self.stages[-1].inputs) and any(
                 self.stages[-1].tensors[name].kind >= Kind.REAL for name in self.stages[-1].outputs

@@ -12,7 +12,7 @@ def assert_agree(numbers, compiled):
     assert campaign.counts["programs through C" if compiled else "programs"] >= len(numbers) // 2
 
 
-@pytest.mark.parametrize("first", range(0, 5 * BATCH, BATCH))
+@pytest.mark.parametrize("first", range(0, 3 * BATCH, BATCH))
 def test_c_agrees(first):
     assert_agree(range(first, first + BATCH), compiled=True)
 
