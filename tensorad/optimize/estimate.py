@@ -7,12 +7,13 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 
 from tensorad.ir.build import linear_form
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, substitute
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
 from tensorad.ir.program import Program, Statement, Tensor
 
 LARGE = 2048  # stands for a size of which nothing is known
+MANY = 1 << 19  # elements
 SHORT = 32  # a loop of at most this many steps is a candidate for unrolling
 DATA_DEPENDENT_TRIPS = 16
 EXPENSIVE = 10  # an operation of this cost is worth a store and a load to avoid
@@ -37,6 +38,13 @@ class Estimates:
     def __init__(self, program: Program, typical: Mapping[str, int]) -> None:
         self.sizes: dict[Expr, int] = {Size(size.name): typical.get(size.name, LARGE) for size in program.sizes}
         self._trips: dict[object, tuple[dict[Index, float], dict[Expr, int]]] = {}
+        # Beside only short axes, a large one is likely to be very large.
+        large = [size for size, value in self.sizes.items() if value >= LARGE]
+        largest = max(program.tensors.values(), key=self.elements, default=None)
+        while largest and not set(large).isdisjoint(sizes(*largest.shape)) and 1 < self.elements(largest) < MANY:
+            if self.sizes[large[0]] >= MANY:
+                break
+            self.sizes.update({size: 2 * self.sizes[size] for size in large})
         # In N-K+1, the filter K is surely shorter than the signal N.
         for node in postorder(*(extent for tensor in program.tensors.values() for extent in tensor.shape)):
             if isinstance(node, Affine):

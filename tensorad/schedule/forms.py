@@ -19,7 +19,7 @@ from dataclasses import replace
 from tensorad.ir.build import all_of, conjuncts, in_range, linear_form, select, split_coefficient, total, when
 from tensorad.ir.delta import gather, is_solved, natural_indices, tidied
 from tensorad.ir.domain import implies
-from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, postorder, reads, substitute
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Variable, postorder, reads, substitute
 from tensorad.ir.loops import solve_for
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
@@ -70,7 +70,11 @@ def _store_shifted_terms(program: Program, estimates: Estimates) -> Program:
         if any(map(_is_shifted, statement.subscripts)) and term not in known and term.kind is Kind.REAL:
             rest = substitute(term, known)
             saved = (cost(rest) + len(reads(rest)) - 1) * (uses[term] - 1)
-            if saved >= WORTH_STORING and (part := temporaries.part(statement, term)):
+            # A term that wraps around has no halo, and so costs a whole pass over memory.
+            wraps = any(
+                not isinstance(t, Variable) for s in statement.subscripts for t in linear_form(s)[0] if t.indices
+            )
+            if saved >= WORTH_STORING * (4 if wraps else 1) and (part := temporaries.part(statement, term)):
                 known[term] = temporaries.store(part)
         yield statement.substitute(known)
 

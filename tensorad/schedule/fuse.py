@@ -15,10 +15,11 @@ from dataclasses import replace
 from tensorad.ir.build import all_of, to_float
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Expr, Index, Kind, Read
+from tensorad.ir.loops import UnboundedError, loop_nest
 from tensorad.schedule.context import Context
 from tensorad.schedule.groups import touched
 from tensorad.schedule.transpose import transposed_source
-from tensorad.schedule.tree import Nest, Task
+from tensorad.schedule.tree import Nest, Task, write_conditions
 
 MAX_TASKS = 32
 LOOKBACK = 6  # the nests that a task tries to join
@@ -48,13 +49,13 @@ def fuse(tasks: Sequence[Task], uses: Counter[str], context: Context) -> list[Ne
     return [nest for tasks in nests for nest in _with_fills(tasks, context)]
 
 
-def _joined(nest: list[Task], task: Task, uses: Counter[str], context: Context) -> list[Task] | None:
-    if len(nest) >= MAX_TASKS or any(
-        transposed_source(each, context) is not None or each.is_fill for each in (task, nest[0])
+def _joined(members: list[Task], task: Task, uses: Counter[str], context: Context) -> list[Task] | None:
+    if len(members) >= MAX_TASKS or any(
+        transposed_source(each, context) is not None or each.is_fill for each in (task, members[0])
     ):
         return None
-    for moved in _in_loops_of(nest, task, context):
-        values = _forwarded(nest, moved)
+    for nest, moved in _in_loops_of(members, task, context):
+        values = _forwarded(nest, moved, context)
         if values is None:
             continue
         fused = moved.with_statement(replace(moved.statement, body=moved.statement.substitute(values).body))
@@ -66,7 +67,7 @@ def _joined(nest: list[Task], task: Task, uses: Counter[str], context: Context) 
         seen = {access.tensor for member in nest for access in member.accesses}
         streamed = (read for read in task.statement.reads if context.plan(task).vector in read.indices)
         again = {read.tensor: touched(task, read, context) for read in streamed if read.tensor in seen}
-        apart = context.plan(*nest).cycles + context.plan(task).cycles + NEST_CYCLES
+        apart = context.plan(*members).cycles + context.plan(task).cycles + NEST_CYCLES
         apart += PASS_CYCLES * sum(again.values()) / context.lanes
         if fused.statement.body.depth < MAX_DEPTH and context.plan(*joined).cycles <= apart:
             uses.update(change)
@@ -74,8 +75,8 @@ def _joined(nest: list[Task], task: Task, uses: Counter[str], context: Context) 
     return None
 
 
-def _in_loops_of(nest: Sequence[Task], task: Task, context: Context) -> Iterator[Task]:
-    """The task with the nest's indices and conditions, for each likely renaming under which its domain is the same."""
+def _in_loops_of(nest: Sequence[Task], task: Task, context: Context) -> Iterator[tuple[list[Task], Task]]:
+    """The nest's tasks and this one, for each likely renaming that gives them a joint domain."""
     theirs, own = nest[0].statement, task.statement
     if len(own.indices) != len(theirs.indices):
         return
@@ -91,29 +92,51 @@ def _in_loops_of(nest: Sequence[Task], task: Task, context: Context) -> Iterator
         if names in tried or set(names.values()) != set(theirs.indices):
             continue
         tried.append(names)
-        moved, facts = own.substitute(names, theirs.indices), context.program.facts
-        if _same_domain(moved.conditions, theirs.conditions, facts, exactly=any(t.initial for t in (task, *nest))):
-            yield task.with_statement(replace(moved, conditions=theirs.conditions))
+        moved = task.with_statement(own.substitute(names, theirs.indices))
+        if (joint := _with_joint_domain([*nest, moved], context)) is not None:
+            yield joint[:-1], joint[-1]
 
 
-def _same_domain(first: Sequence[Expr], second: Sequence[Expr], facts: Sequence[Expr], exactly: bool) -> bool:
-    """An initial task also writes where its reduction is empty, so then the conditions must agree index by index."""
-    if set(first) == set(second):
-        return True
+def _with_joint_domain(tasks: Sequence[Task], context: Context) -> list[Task] | None:
+    """Gives each task the conditions that hold for all. What is left over must usually hold, as at a border."""
+    facts, indices = context.program.facts, tasks[0].statement.indices
 
-    def follows(known: Sequence[Expr], condition: Expr) -> bool:
-        return implies((*facts, *(c for c in known if not exactly or c.indices <= condition.indices)), condition)
+    def holds(condition: Expr, task: Task) -> bool:
+        # An initial task also writes where its reduction is empty, so it may not lean on the reduction's bounds.
+        lenient = not task.initial or not condition.indices.isdisjoint(task.statement.reduced)
+        return implies(
+            (*facts, *(task.statement.conditions if lenient else write_conditions(task.statement))), condition
+        )
 
-    return all(follows(first, c) for c in second) and all(follows(second, c) for c in first)
+    candidates = dict.fromkeys((*Nest(tuple(tasks[:-1])).conditions, *tasks[-1].statement.conditions))
+    common = [condition for condition in candidates if all(holds(condition, task) for task in tasks)]
+    try:
+        loop_nest(indices, common)
+        for task in (task for task in tasks if task.initial):
+            written = [index for index in indices if index not in task.statement.reduced]
+            loop_nest(written, (c for c in common if c.indices.isdisjoint(task.statement.reduced)))
+    except UnboundedError:
+        return None
+    middle, joint = context.estimates.walk(indices, common)[1], []
+    for task in tasks:
+        known = common if not task.initial else [c for c in common if c.indices.isdisjoint(task.statement.reduced)]
+        own = [c for c in task.statement.conditions if c not in common and not implies((*facts, *known), c)]
+        if any(context.estimates.value(condition, middle) == 0 for condition in own):
+            return None
+        joint.append(task.with_statement(replace(task.statement, conditions=(*common, *own))))
+    return joint
 
 
-def _forwarded(nest: Sequence[Task], task: Task) -> dict[Read, Expr] | None:
+def _forwarded(nest: Sequence[Task], task: Task, context: Context) -> dict[Read, Expr] | None:
     """The values of the task's reads of the nest's results; None unless each is complete in that same iteration."""
     writers = Counter(member.tensor.name for member in nest)
     whole = {m.write: m for m in nest if m.initial and not m.statement.reduced and writers[m.tensor.name] == 1}
     needed = [read for read in task.statement.reads if read.tensor in writers]
     outside_body = {read.tensor for read in replace(task.statement, body=all_of()).reads}
     if not all(read in whole for read in needed) or not outside_body.isdisjoint(writers):
+        return None
+    known = (*context.program.facts, *task.statement.conditions)
+    if not all(implies(known, all_of(*whole[read].statement.conditions)) for read in needed):
         return None
     bodies = {read: whole[read].statement.body for read in needed}
     return {read: to_float(body) if read.kind is Kind.REAL else body for read, body in bodies.items()}

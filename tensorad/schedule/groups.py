@@ -213,7 +213,7 @@ class Grouping:
         return self._spread(position, {task: index})
 
     def _may_link(self, task: Task, access: Read, flows: bool) -> bool:
-        """A huge result belongs with its readers, not with whoever shares its operands. A recomputed one all the more."""
+        """A huge result, and above all a recomputed one, belongs with its readers and not with its operands."""
         again = self.context.recomputed
         if task.tensor.name in again:
             return access.tensor in again

@@ -27,7 +27,7 @@ from tensorad.ir.build import (
 )
 from tensorad.ir.domain import assuming, implies
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, reads, rewrite, substitute
-from tensorad.ir.loops import Loop, solve_for
+from tensorad.ir.loops import Loop, extent_of, solve_for
 from tensorad.ir.program import Reduction, Tensor
 from tensorad.schedule.bounds import Bounds, usual_conditions
 from tensorad.schedule.code import Block, Code, Declare, For, If, Scratch, Split, Update
@@ -36,7 +36,7 @@ from tensorad.schedule.machine import LANES
 from tensorad.schedule.registers import MEDIUM, accumulator_indices
 from tensorad.schedule.storage import Buffer
 from tensorad.schedule.transpose import transposition
-from tensorad.schedule.tree import Nest, Task, identity, static_extent, write_conditions
+from tensorad.schedule.tree import Nest, Task, identity, write_conditions
 
 SUM_BLOCK = 128  # terms that a float32 accumulator takes before it is added to a second one
 PANEL_BYTES = 32 << 10
@@ -90,6 +90,7 @@ class _Version:
 class _Lowering:
     def __init__(self, nest: Nest, buffers: Mapping[str, Buffer], known: Sequence[Expr], context: Context) -> None:
         self.tasks, self.buffers, self.context = nest.tasks, buffers, context
+        self.guards = {task: nest.guards(task) for task in nest.tasks}
         self.plan = plan = context.plan(*nest.tasks)
         self.known = (*context.program.facts, *known)
         self.trips, self.middle = context.estimates.walk(nest.indices, nest.conditions)
@@ -117,16 +118,20 @@ class _Lowering:
         code = self._inside(0, version, bounds.tests)
         if self.plan.panel is None:
             return code
-        ends = static_extent(self.tasks[0], self.plan.order[-1])
-        assert ends is not None
-        return [For(self.block, *ends, Const(self.block_rows), code)]
+        return [For(self.block, *self._panel_rows, Const(self.block_rows), code)]
+
+    @property
+    def _panel_rows(self) -> tuple[Expr, Expr]:
+        statement = self.tasks[0].statement
+        return extent_of(self.plan.order[-1], statement.indices, [c for c in statement.conditions if not c.has_reads])
 
     def _store_masks(self, task: Task) -> list[Expr]:
-        """The bounds of a store that the loops leave to other masks: `i <= j < N` picks terms, but `i < N` is needed."""
+        """A store's bounds that the loops leave to other masks: `i <= j < N` picks terms, but `i < N` is needed."""
         bounds, order = self.bounds, self.plan.order
         certain = [c for level in bounds.levels[: self.home[task]] for c in level.certain if c not in bounds.masks]
         own = [mask for mask in bounds.masks if mask.indices.intersection(order) <= self.written[task]]
         wanted = (c for c in write_conditions(task.statement) if not c.indices.isdisjoint(bounds.spans))
+        wanted = (condition for condition in wanted if condition not in self.guards[task])
         return [c for c in wanted if not implies((*self.known, *bounds.own_ranges, *certain, *own), c)]
 
     def _hopes(self, masks: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -139,11 +144,12 @@ class _Lowering:
         }
         certain = [c for level in bounds.levels for c in (*level.certain, *level.tests)]
         domain = (*self.known, *bounds.own_ranges, *bounds.tests, *certain, *masks)
+        guards = [guard for own in self.guards.values() for guard in own]
         bodies = [guarded(body, self.buffers, domain) for body in self.bodies.values()]
         inside = conjuncts(*(self.buffers[r.tensor].holds(r.args) for r in reads(*bodies)))
         looked_up = [c for c in inside if c.has_reads and not implies(domain, c)]
         hopes = []
-        for condition in (*masks, *looked_up, *usual_conditions(bodies, vector, self.middle, estimates)):
+        for condition in (*masks, *guards, *looked_up, *usual_conditions(bodies, vector, self.middle, estimates)):
             if condition in clamped or (vector in condition.indices and self._fits_one_tile(vector)):
                 continue
             depth = max(bounds.needs(condition), bounds.depth[vector])
@@ -255,7 +261,7 @@ class _Lowering:
         self.register_count += 1
         spans = {0: (self.block, self.block + self.block_rows), 1: (vector, vector + width)}
         yield Scratch(Buffer(panel, panel.shape, (0, 1), spans))
-        lower, upper = static_extent(task, row) or (self.block, self.block)
+        lower, upper = self._panel_rows
         value = guarded(operand, self.buffers, (*version.known, at_most(lower, row), less(row, upper)))
         shifts = [{vector: vector + n * LANES} for n in range(version.unroll[vector])]
         updates = [
@@ -346,8 +352,9 @@ class _Lowering:
 
     def _split_masks(self, task: Task, version: _Version) -> tuple[list[Expr], list[Expr]]:
         """Those that say which elements are written, and those that say which terms they get."""
-        own = [mask for mask in version.masks if mask.indices.intersection(self.plan.order) <= self.written[task]]
-        return own, [mask for mask in version.masks if mask not in own]
+        masks = (*version.masks, *(guard for guard in self.guards[task] if not implies(version.known, guard)))
+        own = [mask for mask in masks if mask.indices.intersection(self.plan.order) <= self.written[task]]
+        return own, [mask for mask in masks if mask not in own]
 
     def _scaled(self, task: Task) -> tuple[float, Expr]:
         """A sum's constant factor waits until the sum is stored."""

@@ -21,6 +21,7 @@ from tensorad.optimize.estimate import EXPENSIVE, SHORT, Estimates, operation_co
 from tensorad.schedule.tree import Nest, static_extent
 
 MEDIUM = 128
+MISPREDICTION = 12  # cycles at the end of a loop whose length comes from the data
 LATENCY = 4  # of an addition, in cycles
 ENOUGH_ACCUMULATORS = 8  # to hide that latency on two pipes
 MAX_COPIES, MAX_UNROLLED, BEAM = 48, 3, 5
@@ -54,6 +55,12 @@ def step_along(access: Read, index: Index) -> tuple[int, int] | None:
         subscript = next(arg for arg in subscript.args if index in arg.indices)
     coefficient = solve_for(index, subscript)[0]
     return (axes[0], coefficient) if coefficient else None
+
+
+def data_bounded(indices: Sequence[Index], conditions: Sequence[Expr]) -> set[Index]:
+    """The indices with a bound that is read from data, as in a sparse row."""
+    bounds = [part for c in conditions if c.has_reads for part in inequalities(c) if isinstance(part, Apply)]
+    return {index for index in indices if any(solve_for(index, bound.args[0])[0] for bound in bounds)}
 
 
 def constant_extents(indices: Sequence[Index], conditions: Sequence[Expr]) -> dict[Index, range]:
@@ -111,7 +118,7 @@ class Planner:
 
     @cached_property
     def _nodes(self) -> list[Expr]:
-        tests = (condition for condition in self.nest.conditions if condition.has_reads)
+        tests = (c for task in self.nest.tasks for c in task.statement.conditions if c.has_reads)
         return list(postorder(*self._bodies, *tests))
 
     @cached_property
@@ -135,6 +142,10 @@ class Planner:
             if any(term in self.nest.indices for term in terms):
                 rigid.update(index for term in terms if not isinstance(term, Index) for index in term.indices)
         return rigid
+
+    @cached_property
+    def _data_bounded(self) -> set[Index]:
+        return data_bounded(self.nest.indices, self.nest.conditions)
 
     def _can_vectorise(self, index: Index) -> bool:
         writes = (task.write for task in self.nest.tasks)
@@ -215,11 +226,9 @@ class Planner:
         def priced(unroll: Unroll) -> Plan:
             return Plan(vector, order, unroll, self._cycles(vector, order, unroll, loads, stores))
 
-        if vector is None:
-            return priced({})
         shared = [*loads, *self._written]
         others = [i for i in order if i is not vector and i not in self._rigid and any(i not in s for s in shared)]
-        beam = [priced({vector: width}) for width in self._widths(vector)]
+        beam = [priced({vector: width}) for width in self._widths(vector)] if vector else [priced({})]
         found = list(beam)
         for _ in range(MAX_UNROLLED):
             wider = {
@@ -235,9 +244,10 @@ class Planner:
         return min(found, key=lambda plan: plan.cycles)
 
     def _fits_beside(self, index: Index, count: int, plan: Plan) -> bool:
-        """At most one index is unrolled in part, since each such index has a tail."""
+        """At most one index is unrolled in part, since each such index has a tail. Scalar code has no tails."""
         counts = {**plan.unroll, index: count}
-        return sum(i is not plan.vector and n != len(self.short.get(i, ())) for i, n in counts.items()) <= 1
+        partial = sum(i is not plan.vector and n != len(self.short.get(i, ())) for i, n in counts.items())
+        return partial <= 1 if plan.vector else not partial and math.prod(counts.values()) <= 9
 
     def _widths(self, vector: Index) -> list[int]:
         if vector in self.short:
@@ -250,7 +260,7 @@ class Planner:
         if index in self.short:
             length = len(self.short[index])
             if index in self.nest.tasks[0].tiled:
-                return [count for count in range(2, int(self.trips[index]) + 1) if length % count == 0]
+                return [count for count in range(2, int(self.trips[index]) + 1) if -length % count <= length // 16]
             return [n for n in range(2, min(length, 16) + 1) if length % n == 0 or (n <= 8 and length > 12 >= n)]
         return [count for count in (2, 4, 6, 8) if count <= self.trips[index]]
 
@@ -303,6 +313,7 @@ class Planner:
         for depth in range(innermost + 1):
             runs *= steps[loops[depth - 1]] if depth else 1
             busy = max(arithmetic[depth], memory[depth], chain if depth == innermost else 0)
+            cycles += runs * MISPREDICTION * (depth < innermost and loops[depth] in self._data_bounded)
             cycles += runs * (busy + 0.2 * min(arithmetic[depth], memory[depth]) + (0.5 if depth == innermost else 4))
         if loops and vector is not None and loops[-1] is not vector and vector not in self.short:
             cycles += runs * self._row_jumps(loops[-1], vector, loops)

@@ -19,6 +19,7 @@ from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import members
 from tensorad.schedule.fuse import fuse
 from tensorad.schedule.groups import Group, Grouping
+from tensorad.schedule.registers import data_bounded
 from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, static_extent, tasks_in, walk
 
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
@@ -132,6 +133,8 @@ class _Sizing:
     def _length_of(self, task: Task, index: Index) -> Expr:
         ends = static_extent(task, index)
         whole = Const(DATA_DEPENDENT_TRIPS) if ends is None else maximum(ends[1] - ends[0], 0)
+        if ends is not None and index in data_bounded(task.statement.indices, task.statement.conditions):
+            return ceildiv(whole, self.extent)  # the rows share its range
         return task.tiled.get(index, whole)
 
     def _elements(self, task: Task, access: Read) -> Expr:
@@ -168,6 +171,8 @@ class _Sizing:
         for task in self.group.axis:
             lengths = [*(self._length_of(task, index) for index in task.statement.indices), *self.grouping.counts[task]]
             typical = math.prod(map(self.context.estimates.extent, lengths))
+            if data_bounded(task.statement.indices, task.statement.conditions):
+                typical = int(self.context.estimates.work(task.statement)) * self.grouping.repeats[task]
             moved = sum(self.grouping.traffic(task, access) for access in task.accesses) * self.context.itemsize
             cycles = self.grouping.cycles(task) + moved / 64
             rates[math.prod(map(to_float, ordered(lengths)), start=Const(1.0))] += cycles / typical

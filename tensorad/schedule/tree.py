@@ -80,7 +80,7 @@ def identity(tensor: Tensor) -> Expr:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """Tasks that share one set of loops: their statements have the same indices and conditions."""
+    """Tasks with the same indices, in one set of loops. The conditions that they all have give the loops' bounds."""
 
     tasks: tuple[Task, ...]
 
@@ -88,9 +88,14 @@ class Nest:
     def indices(self) -> tuple[Index, ...]:
         return self.tasks[0].statement.indices
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Expr, ...]:
-        return self.tasks[0].statement.conditions
+        first, *others = (task.statement.conditions for task in self.tasks)
+        return tuple(condition for condition in first if all(condition in other for other in others))
+
+    def guards(self, task: Task) -> list[Expr]:
+        """The conditions that are the task's own."""
+        return [condition for condition in task.statement.conditions if condition not in self.conditions]
 
 
 @dataclass(frozen=True, eq=False)
