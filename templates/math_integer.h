@@ -1,5 +1,8 @@
 /* Index arithmetic with Python's rounding. Every function is total: division by 0 gives 0. */
 
+/* For integers from data, which may be anything: it wraps around, as in NumPy. */
+TA_INLINE int64_t ta_imul(int64_t a, int64_t b) { return (int64_t)((uint64_t)a * (uint64_t)b); }
+
 TA_INLINE int64_t ta_floordiv(int64_t a, int64_t b) {
     if (b > 0) {
         if (__builtin_constant_p(b) && (b & (b - 1)) == 0) return a >> __builtin_ctzll((uint64_t)b);

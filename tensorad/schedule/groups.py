@@ -22,6 +22,7 @@ from tensorad.schedule.registers import MEDIUM, constant_extents
 from tensorad.schedule.tree import Halo, Node, Steps, Task, static_extent, tasks_in
 
 MAX_HALO = 64
+FEWEST_TILES = 4
 COPIES = 8  # of a private tensor, for the purpose of pricing it
 
 Access = tuple[Task, Read, bool]  # with whether it writes
@@ -44,6 +45,12 @@ class Group:
         """The tensors in which different tiles may write the same element."""
         names = dict.fromkeys(task.tensor.name for task in self.axis)
         return [name for name in names if name not in self.halos and not self._written_apart(name)]
+
+    @property
+    def repeated(self) -> list[Access]:
+        """One access to each tensor that every tile goes through in full."""
+        found = (next((a for a in own if self.axis[a[0]] not in a[1].indices), None) for own in self.accesses.values())
+        return [access for access in found if access is not None]
 
     def _written_apart(self, name: str) -> bool:
         return all(task.initial and self.axis[task] in task.write.indices for task in self.writers(name))
@@ -154,6 +161,8 @@ class Grouping:
             if across and not self.is_local(group, name):
                 benefit -= 1.5 * size  # a tile is then many short pieces of rows
             benefit -= 0.05 * size * halo.axis + 0.5 * size * bool(halo.before or halo.after)
+        sizes = (self.traffic(task, access) for task, access, _ in group.repeated)
+        benefit -= sum(FEWEST_TILES * size for size in sizes if size * context.itemsize > context.machine.cache_bytes)
         if self.parallel:
             benefit -= COPIES * sum(self._size(group, name) for name in group.scattered)
         # With few tiles, some threads idle and little shrinks.
@@ -254,6 +263,8 @@ class Grouping:
             size = max(self.traffic(task, access) for task, access, _ in own)
             if halos[name] is None and writes and len(writes) < len(accesses):
                 return False
+            if halos[name] is None and any(task.initial and self.counts[task] for task, _, _ in writes):
+                return False  # what a recurrence clears step by step cannot be cleared before the tiles
             saved += size if halos[name] is not None and name in group.accesses else 0
             task, access, writing = own[0]
             if halos[name] is None and writing and not (task.initial and axis[task] in access.indices):

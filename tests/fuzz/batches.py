@@ -37,7 +37,11 @@ class Build:
         compiler, *tuning = found.command
         width = WIDTHS[self.vector_bytes].split() if self.vector_bytes < found.vector_bytes else tuning
         flags = [*width, *self.flags.split(), "-Wall", "-Wextra", "-Werror", "-pipe"]
-        return [shutil.which("clang") or compiler, "-Dalways_inline=unused", "-Wno-tautological-compare", *flags] if "-O0" in flags else [compiler, *flags]
+        return (
+            [shutil.which("clang") or compiler, "-Dalways_inline=unused", "-Wno-tautological-overlap-compare", *flags]
+            if "-O0" in flags
+            else [compiler, *flags]
+        )
 
 
 class CrashError(Exception):

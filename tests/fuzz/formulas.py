@@ -5,71 +5,10 @@ finite and moderate, except in branches that are not taken. The first option of 
 where Hypothesis shrinks to.
 """
 
-import itertools
 from dataclasses import dataclass, field
 
+from fuzz.expressions import ExpressionWriter, Tensor, indexed
 from hypothesis import strategies as st
-
-EXTENTS = ("N", "M", "N", "K", "M", "N", "3", "2", "K", "P", "1", "5", "17")
-LETTERS = "ijklmnpqrsabcdefgh"
-
-# An axis's extent, and the subscripts that stay within it; {i} runs below {n}, and {j} below {m}.
-ONE_INDEX = {
-    "{n}": ("{i}",) * 14
-    + ("{n}-1-{i}", "({i}+1)%({n})", "({i}-2)%({n})", "min({i}+1,{n}-1)", "max({i}-1,0)", "{i}//2", "{i}%3")
-    + ("(3*{i}+1)%({n})", "clamp(2*{i}-3,0,{n}-1)", "{i}-{i}%2", "0", "{n}-1"),
-    "{n}+1": ("{i}", "{i}+1", "{n}-{i}"),
-    "{n}+2": ("{i}", "{i}+1", "{i}+2"),
-    "2*{n}": ("2*{i}", "2*{i}+1", "{i}+{n}", "{i}"),
-    "3*{n}+1": ("3*{i}", "3*{i}+3", "3*({n}-{i})"),
-    "({n}+1)//2": ("{i}//2",),
-    "3": ("{i}%3", "({i}//2)%3", "min({i},2)", "1"),
-}
-TWO_INDICES = {
-    "max(0,{n}+{m}-1)": ("{i}+{j}", "{i}+{m}-1-{j}"),
-    "2*{n}+{m}": ("2*{i}+{j}", "2*{i}+{j}+1"),
-    "3*{n}+2*{m}": ("3*{i}+2*{j}",),
-    "{n}*{m}": ("{m}*{i}+{j}", "{i}+{n}*{j}"),
-    "{n}": ("({i}+{j})%({n})", "({i}-{j})%({n})", "clamp({i}+{j}-1,0,{n}-1)", "min({i},{j})", "({i}*{j})%({n})"),
-}
-# An index's extent, and the subscripts that stay within an axis of extent {n}.
-SHORTER = {"{n}-1": ("{i}", "{i}+1"), "{n}-2": ("{i}+1", "{i}", "{i}+2"), "{n}//2": ("2*{i}", "2*{i}+1", "{i}")}
-ANYWHERE = ("{i}-1", "{i}+1", "{i}", "{i}+{j}", "{i}-{j}", "{i}+{j}-1", "2*{i}+{j}-1", "2*{i}-1", "{i}+5", "3-{i}")
-ANYWHERE += ("({i}+{j})//2", "{i}*({i}+1)//2+{j}", "{i}-9")
-
-FUNCTIONS = (
-    "sin({})", "tanh({})", "({})^2", "exp(-({})^2)", "relu({})", "abs({})", "sigmoid({})", "cos({})", "-({})",
-    "sqrt(1+({})^2)", "1/(2+cos({}))", "log(1+({})^2)", "softplus({})", "(1+({})^2)^-1.5", "erf({})", "atan({})",
-    "clamp({},-0.6,0.7)", "exp(sin({}))", "asinh({})", "lgamma(2+sin({}))", "tanh({})^3", "2^sin({})",
-)  # fmt: skip
-OPERATORS = (
-    "{}*{}", "({}+{})", "{}*{}", "({}-{})", "{}*{}", "({}+{})", "({}/(1+({})^2))", "max({},{})", "min({},{})",
-    "logaddexp({},{})", "(0.5*{}-1.5*{})", "hypot({},2+sin({}))", "(2+sin({}))^cos({})", "atan2({},2+sin({}))",
-)  # fmt: skip
-TRAPS = (
-    "(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.2 else log({0}))", "({0} > 0.3)*log({0})*{1}",
-    "({1}/{0} if abs({0}) > 0.3 else 0)", "(asin({0}) if -0.8 < {0} < 0.8 else {1})",
-    "({1} if {0} < 9e9 else inf*{0})", "({1}/relu({0}) if {0} > 0.3 else {1})",
-)  # fmt: skip
-INDEX_TESTS = (
-    "{i} <= {j}", "{i} == {j}", "{i} != {j}", "{i} > 0", "{i} == 0", "{i} > {j}", "{i}%2 == 0", "{i} < {n}-1",
-    "{i}+{j} < {n}", "0 < {i} < {n}-1", "{i} == {j}+1", "2*{i} == {j}", "-2 <= {i}-{j} <= 1", "{i}//2 == {j}//2",
-    "{i} == {n}-1", "{n} > 2", "({i}+{j})%3 != 1", "{i} >= 9", "{i}*{j} < 5",
-)  # fmt: skip
-# Each is finite even when it has no terms.
-REDUCTIONS = (
-    *["(sum_{0} {1})"] * 9,
-    "max(-2.5,max_{0} {1})",
-    "logaddexp(0.5,logsumexp_{0} {1})",
-    "min(2.5,min_{0} {1})",
-    "(prod_{0} clamp(1+0.3*{1},0,1.02))",
-    "((mean_{0} {1}) if (sum_{0} 1) > 0 else 0)",
-)
-DEFINITIONS = (
-    "def f(a, b) = a*b if a > 0.1 else sin(b)",
-    "def f(a, b) = a*sin(b)\ndef diff(f(a, b), a) = sin(b)",
-    "def f(a, b) = log(a)*b if a > 0.3 else b\ndef diff(f(a, b), b) = log(a) if a > 0.3 else 1",
-)
 
 
 @dataclass(frozen=True)
@@ -81,48 +20,14 @@ class Formula:
     domains: tuple[tuple[str, ...], ...] = ()
 
 
-@dataclass(frozen=True)
-class Index:
-    name: str
-    extent: str | None  # None if it may be negative
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: tuple[str, ...]
-    kind: str = "real"
-
-
-def is_plain(extent):
-    return extent is not None and extent.isalnum()
-
-
-class Writer:
-    """It winds up once it has written about as many reads as `length`."""
-
-    def __init__(self, draw, length):
-        self.draw, self.length = draw, length
-        self.inputs, self.defined, self.lines = [], [], []
-        self.integers, self.domains = {}, set()
-        self.earlier = []  # in a recurrence's step: what may be read, as a tensor, its fixed subscripts, and a wrapper
-        self.has_function = False
-
-    def pick(self, options):
-        return options[self.draw(st.integers(0, len(options) - 1))]
-
-    def sometimes(self, one_in):
-        return self.pick(range(one_in)) == one_in - 1
-
+class Writer(ExpressionWriter):
     def formula(self):
-        self.is_complex = self.sometimes(12)
-        self.is_plain = not self.sometimes(2)  # sums of products, which is what the scheduler works hardest on
         self.statement()
         while self.length > 0 and len(self.defined) < 6 and self.pick((False, True, True, True, True)):
             self.statement()
-        unread = [t for t in self.defined if sum(f"{t.name}" in line for line in self.lines) == 1]
+        unread = [t for t in self.defined if sum(t.name in line for line in self.lines) == 1]
         outputs = [t.name for t in self.defined if t is self.defined[-1] or t in unread or self.sometimes(6)]
-        declared = [_element(t.name, t.shape) + f": {t.kind}" * (t.kind != "real") for t in self.inputs]
+        declared = [indexed(t.name, t.shape) + f": {t.kind}" * (t.kind != "real") for t in self.inputs]
         given = {extent for tensor in self.inputs for extent in tensor.shape}
         used = " ".join([*declared, *self.lines])
         head = [f"size {size}" for size in "NMKP" if size in used and size not in given]
@@ -130,10 +35,9 @@ class Writer:
         text = "\n".join([*head, *self.lines, f"output {', '.join(outputs)}"])
         return Formula(text, self.integers, tuple(sorted(self.domains)))
 
-    # Statements
-
     def statement(self):
-        self.pick((self.definition,) * 12 + (self.recurrence,) * 3 + (self.table, self.discrete))()
+        usual = (self.definition,) * 13 + (self.recurrence,) * 3 + (self.table, self.discrete)
+        self.pick(usual + (self.stencil, self.product, self.normalised) * self.is_plain * 2)()
 
     def left_side(self, ranks):
         scope = ()
@@ -141,23 +45,11 @@ class Writer:
             scope = self.extended(scope, self.extent())
         return scope
 
-    def extent(self):
-        known = [extent for tensor in self.defined[-2:] for extent in tensor.shape]
-        extent = self.pick(known if known and not self.sometimes(3) else EXTENTS)
-        if is_plain(extent) and self.sometimes(8):
-            return self.pick((*SHORTER, "{n}+1", "2*{n}")).format(n=extent)
-        return extent
-
-    def extended(self, scope, extent):
-        scope = (*scope, Index(LETTERS[len(scope)], extent))
-        self.domains.add(tuple(index.extent or "3" for index in scope))
-        return scope
-
     def fresh(self, scope, kind="real", ahead=0):
         return Tensor(f"T{len(self.defined) + ahead}", tuple(index.extent for index in scope), kind)
 
     def define(self, tensor, scope, body):
-        self.lines.append(f"{_element(tensor.name, [f'{i.name} < {i.extent}' for i in scope])} = {body}")
+        self.lines.append(f"{indexed(tensor.name, [f'{i.name} < {i.extent}' for i in scope])} = {body}")
         self.defined.append(tensor)
 
     def definition(self):
@@ -168,6 +60,50 @@ class Writer:
             self.define(self.fresh(scope), scope, self.reduction(scope, 2))
         else:
             self.define(self.fresh(scope), scope, self.real(scope, self.pick((1, 2, 2, 3))))
+
+    def latest(self):
+        """The last array, or a new one that is too costly to inline; and indices for its axes."""
+        if not (self.defined and self.defined[-1].shape and self.defined[-1].kind == "real"):
+            scope = self.left_side((1, 2, 2))
+            self.define(self.fresh(scope), scope, f"tanh({self.leaf(scope)}*{self.leaf(scope)})")
+        scope = ()
+        for extent in self.defined[-1].shape:
+            scope = self.extended(scope, extent)
+        return self.defined[-1], scope
+
+    def stencil(self):
+        tensor, scope = self.latest()
+
+        def neighbour(*moves):
+            return f"pad({indexed(tensor.name, [index.name + self.pick(moves) for index in scope])})"
+
+        if self.sometimes(3):
+            body = f"sum_{{-1 <= z <= 1}} {neighbour('+z', '', '-z', '+2*z')}*cos(z+{self.leaf(scope)})"
+        else:
+            body = f"sin({neighbour('-1', '', '-3')}*{self.leaf(scope)} - {neighbour('+1', '', '+2')})"
+        self.define(self.fresh(scope), scope, body)
+
+    def product(self):
+        scope = self.left_side((2, 2, 3))
+        inner = self.extended(scope, self.pick("KNM"))
+        k, factors = inner[-1], []
+        for own in ((*scope[:-1], k), (scope[-1], k)):
+            own = own[:: self.pick((1, -1))]
+            shape = tuple(f"max(0,{index.extent})" if "-" in index.extent else index.extent for index in own)
+            tensor = next((t for t in self.defined if (t.shape, t.kind) == (shape, "real")), None)
+            factors.append(indexed((tensor or self.input(shape, "real")).name, [index.name for index in own]))
+        self.length -= 2
+        bound = self.pick(("", "", "", f" | {k.name} <= i", f" | {k.name} > j", f" | {k.name} != i"))
+        self.define(self.fresh(scope), scope, f"sum_{{{k.name} < {k.extent}{bound}}} {'*'.join(factors)}")
+
+    def normalised(self):
+        """A pass over an array that has to wait for the end of another."""
+        tensor, scope = self.latest()
+        kept, element = self.pick(range(len(scope))), indexed(tensor.name, [index.name for index in scope])
+        over = f"{{{', '.join(f'{index.name} < {index.extent}' for index in scope[kept:])}}}"
+        form = self.pick(("log(1+sum_{0} {1}^2)", "sum_{0} sin({1}/(1+sum_{0} {1}^2))"))
+        self.length -= 1
+        self.define(self.fresh(scope[:kept]), scope[:kept], form.format(over, element))
 
     def discrete(self):
         scope = self.left_side((1, 2, 0))
@@ -206,7 +142,7 @@ class Writer:
                 term = f"{self.read(inner, self.pick(tensors), {axis: inner[-1].name})}*{self.real(inner, 0)}"
                 step += f" + 0.3*sin(sum_{{{past}}} {term})"
             self.earlier = []
-            self.lines.append(f"{_element(tensor.name, [f'{i.name} < {i.extent}' for i in scope])} = ")
+            self.lines.append(f"{indexed(tensor.name, [f'{i.name} < {i.extent}' for i in scope])} = ")
             self.lines[-1] += f"{first} if {start} else {step}" if first else step
         self.defined += tensors
 
@@ -227,212 +163,6 @@ class Writer:
     def step(self, scope):
         form = self.pick(("0.5*{} + 0.5*sin({})", "0.6*tanh({} + {})", "0.7*{}*cos({}) + 0.1", "0.5*max({},sin({}))"))
         return form.format(self.read(scope, *self.pick(self.earlier)), self.real(scope, self.pick((0, 1, 2))))
-
-    # Values
-
-    def real(self, scope, depth):
-        if depth <= 0 or self.length <= 0:
-            return self.leaf(scope)
-        kinds = ("leaf", "operator", "operator", "operator", "function", "function", "reduction", "reduction")
-        match self.pick(kinds if self.is_plain else (*kinds, "choice", "choice", "factor", "trap", "rare")):
-            case "operator":
-                form = self.pick(OPERATORS[:7] if self.is_plain else OPERATORS)
-                return form.format(self.real(scope, depth - 1), self.real(scope, depth - 1))
-            case "function":
-                form = self.pick(FUNCTIONS[:5] if self.is_plain else FUNCTIONS)
-                return f"({form.format(self.real(scope, depth - 1))})"
-            case "reduction" if len(scope) < 4:
-                return self.reduction(scope, depth)
-            case "choice":
-                return f"({self.real(scope, depth - 1)} if {self.condition(scope)} else {self.real(scope, depth - 2)})"
-            case "factor":
-                return f"({self.condition(scope)})*{self.real(scope, depth - 1)}"
-            case "trap":
-                return self.pick(TRAPS).format(self.leaf(scope), self.real(scope, depth - 1))
-            case "rare":
-                return self.pick((self.call, self.derivative))(scope)
-        return self.leaf(scope)
-
-    def leaf(self, scope):
-        if self.earlier and self.sometimes(2):
-            return self.read(scope, *self.pick(self.earlier))
-        if self.is_complex and self.sometimes(3):
-            return self.pick(("real({})", "imag({})", "abs(3+sin(1)*{})")).format(self.complex(scope, 1))
-        if not self.is_plain and self.sometimes(8):
-            number = self.pick(("1.5", "sin({i})", "cos({i}-2*{j})", "(1/(1+{n}))" if scope else "2", "0"))
-            return self.about(scope, number)
-        return self.read(scope, self.tensor(scope, "real"))
-
-    def complex(self, scope, depth):
-        match self.pick(("read", "operator", "function", "sum") if depth and len(scope) < 4 else ("read",)):
-            case "operator":
-                form = self.pick(("{}*{}", "({}+{})", "({}/(9j+abs(2+{})^2))", "({}-1j*{})"))
-                return form.format(self.complex(scope, depth - 1), self.complex(scope, depth - 1))
-            case "function":
-                form = self.pick(("conj({})", "exp(1j*real({}))", "({})^2", "sin(0.01*{})"))
-                return form.format(self.complex(scope, depth - 1))
-            case "sum":
-                head, inner = self.head(scope)
-                return f"(sum_{head} {self.complex(inner, depth - 1)}*{self.leaf(inner)})"
-        return self.read(scope, self.tensor(scope, "complex"))
-
-    def call(self, scope):
-        if not self.has_function:
-            self.has_function = True
-            self.lines.insert(0, self.pick(DEFINITIONS))
-        return f"f({self.leaf(scope)},{self.leaf(scope)})"
-
-    def derivative(self, scope):
-        reals = [tensor for tensor in (*self.inputs, *self.defined) if tensor.kind == "real"]
-        if self.is_complex or not reals or reals[-1] not in self.defined:
-            return self.leaf(scope)
-        of, by = self.read(scope, reals[-1]), self.read(scope, self.pick(reals))
-        return f"diff({of},{by})" if "(" not in of + by else of
-
-    def reduction(self, scope, depth):
-        head, inner = self.head(scope)
-        body = self.real(inner, depth - 1)
-        if self.sometimes(2):
-            body = f"{body}*{self.leaf(inner)}"
-        return self.pick(REDUCTIONS).format(head, f"({body})")
-
-    def head(self, scope):
-        """What follows `sum_`, and the indices that its body sees."""
-        parts = []
-        for _ in range(self.pick((1, 1, 1, 2))):
-            k, extent = LETTERS[len(scope)], self.extent()
-            other = self.pick(scope) if scope else None
-            kinds = ("box",) * 8 + (("triangle", "filter", "triangle", "rows") if other and other.extent else ())
-            match self.pick(kinds):
-                case "triangle":
-                    forms = ("{k} <= {i}", "{k} < {i}", "{i} < {k} < {n}", "{i} <= {k} < {n}", "{k} <= {i}//2")
-                    forms += ("max(0,{i}-2) <= {k} <= {i}", "{k} < {n}-{i}", "{i} <= {k} < min({i}+3,{n})")
-                    part, extent = self.pick(forms).format(k=k, i=other.name, n=other.extent), other.extent
-                case "filter":
-                    part, extent = f"-1 <= {k} <= {self.pick((1, 2))}", None
-                case "rows" if is_plain(other.extent) and is_plain(extent):
-                    starts = self.input((f"{other.extent}+1",), "int", ("sorted", extent)).name
-                    part = f"{starts}[{other.name}] <= {k} < {starts}[{other.name}+1]"
-                case _:
-                    part = f"{k} < {extent}"
-            parts.append(part)
-            scope = self.extended(scope, extent)
-        condition = ""
-        if self.sometimes(10 if self.is_plain else 4):
-            if len(scope) > 1 and scope[0].extent and self.sometimes(2):
-                label = self.looked_up(scope[-1:], self.pick(("within", "wild")), scope[0].extent)
-                condition = f" | {label} == {scope[0].name}"
-            else:
-                condition = f" | {self.condition(scope)}"
-        return f"{{{', '.join(parts)}{condition}}}", scope
-
-    def condition(self, scope):
-        match self.pick(("index", "value", "index", "index", "value", "bool", "int", "both")):
-            case "index" if scope:
-                return self.about(scope, self.pick(INDEX_TESTS))
-            case "bool":
-                return self.read(scope, self.tensor(scope, "bool"))
-            case "int":
-                test = self.about(scope, self.pick(("> 0", "== {i}", "!= 1", "<= {i}", "% 2 == 0")))
-                return f"{self.looked_up(scope, self.pick(('near', 'wild')), 'N')} {test}"
-            case "both":
-                form = self.pick(("({}) and ({})", "({}) or ({})", "not ({}) and ({})"))
-                return form.format(self.condition(scope), self.condition(scope))
-        return f"{self.real(scope, self.pick((0, 0, 1)))} {self.pick(('> 0.13', '< 0.37', '>= -0.21'))}"
-
-    def about(self, scope, form):
-        i, j = (self.pick(scope[::-1]), self.pick(scope)) if scope else (Index("1", "N"),) * 2
-        return form.format(i=i.name, j=j.name, n=i.extent or "N")
-
-    # Reads
-
-    def input(self, shape, kind, values=None):
-        self.inputs.append(Tensor(f"{'x' if kind == 'real' else kind[0]}{len(self.inputs)}", shape, kind))
-        self.domains.add(shape)
-        if values:
-            self.integers[self.inputs[-1].name] = values
-        return self.inputs[-1]
-
-    def new_input(self, scope, kind="real", values=None):
-        extents = [index.extent for index in scope if index.extent] or ["N"]
-        shape = []
-        for axis in range(self.pick((1, 2, 2, 1, 2, 3, 0) if scope else (0,))):
-            if axis < len(extents):
-                n, m = extents.pop(self.pick(range(len(extents))[::-1])), self.pick([*extents, "2"])
-                extents.insert(0, n)
-                if is_plain(n) and is_plain(m) and self.sometimes(5):
-                    n = self.pick((*TWO_INDICES, *ONE_INDEX)).format(n=n, m=m)
-                shape.append(n if "-" not in n or n.startswith("max") else n.split("-")[0])
-        return self.input(tuple(shape[:: self.pick((-1, 1))]), kind, values)
-
-    def tensor(self, scope, kind):
-        """Often a recent one, and by preference one whose axes the indices fit."""
-        known = [tensor for tensor in (*self.inputs, *self.defined) if tensor.kind == kind][::-1]
-        fitting = [t for t in known if all(self.subscripts(scope, extent) for extent in t.shape)]
-        recent = [tensor for tensor in fitting if tensor in self.defined]
-        options = self.pick((recent, recent, fitting, (), recent, fitting, (), known))
-        if not options and len(self.inputs) > 3:
-            options = fitting or known
-        return self.pick(options) if options else self.new_input(scope, kind)
-
-    def looked_up(self, scope, role, extent):
-        values = (role, extent)
-        known = [t for t in self.inputs if self.integers.get(t.name) == values]
-        known += [t for t in self.defined if t.kind == "int" and role != "within"]
-        tensor = self.pick(known) if known and not self.sometimes(3) else self.new_input(scope, "int", values)
-        return self.read(scope, tensor)
-
-    def subscripts(self, scope, extent):
-        """Those that stay within an axis, each with the indices that it uses."""
-        found = []
-        for i in (index for index in scope if index.extent):
-            forms = [f for axis, own in ONE_INDEX.items() if axis.format(n=i.extent) == extent for f in own]
-            forms += [f for end, own in SHORTER.items() if end.format(n=extent) == i.extent for f in own]
-            found += [(form.format(i=i.name, n=i.extent), i) for form in forms]
-        for i, j in itertools.permutations(scope, 2):
-            for axis, forms in TWO_INDICES.items():
-                if i.extent and j.extent and axis.format(n=i.extent, m=j.extent) == extent:
-                    usable = forms if axis != "{n}" else forms[len(found) % len(forms) :][:1]
-                    found += [(form.format(i=i.name, j=j.name, n=i.extent, m=j.extent), i) for form in usable]
-        return found
-
-    def read(self, scope, tensor, fixed=(), wrapper="{}"):
-        self.length -= 1
-        subscripts, used, guards = [], set(), []
-        for axis, extent in enumerate(tensor.shape):
-            options = self.subscripts(scope, extent)
-            unused = [option for option in options if option[1] not in used]
-            options = options if not unused or self.sometimes(12) else unused
-            if axis in fixed:
-                subscript = fixed[axis]
-                used.update(index for index in scope if index.name == subscript[0])
-            elif tensor.kind != "int" and scope and self.sometimes(40 if self.is_plain else 10):
-                role = self.pick(("within", "wild", "within", "near", "floor"))
-                if role == "floor":
-                    subscript = f"floor(2*{self.read(scope, self.new_input(scope[:1]))})"
-                else:
-                    subscript = self.looked_up(scope, role, extent) + self.pick(("", "", "", "+1")) * (role != "within")
-                guards += [f"0 <= {subscript} < {extent}"] * (role != "within" and not self.sometimes(12))
-            elif options and not self.sometimes(10):
-                subscript, index = self.pick(options[:1] * len(options) + options if len(scope) == 1 else options)
-                used.add(index)
-            else:
-                subscript = self.about(scope, self.pick((*ANYWHERE, f"{extent}-1")))
-                guards.append(f"0 <= {subscript} < {extent}")
-            subscripts.append(subscript)
-        element = _element(tensor.name, subscripts)
-        if not guards or wrapper != "{}":
-            return wrapper.format(element)
-        if tensor.kind == "bool":
-            return f"pad({element})"
-        other = "1" if tensor.kind == "int" else "0.4"
-        return self.pick(
-            (f"pad({element})", f"pad({element},{other})", f"({element} if {' and '.join(guards)} else 0)")
-        )
-
-
-def _element(name, subscripts):
-    return f"{name}[{','.join(subscripts)}]" if subscripts else name
 
 
 @st.composite

@@ -143,6 +143,8 @@ class Expressions:
                 return Text(f"(ta_real){text(inner).within(UNARY)}", UNARY)
             case Apply("neg", (inner,)):
                 return Text(f"-{text(inner).within(ATOM)}", UNARY)
+            case Apply("imul", (a, b)) if node.has_reads:
+                return call("ta_imul", text(a), text(b))
             case Apply(op, (a, b)) if op in _INFIX:
                 return infix(text(a), _INFIX[op][0], text(b), _INFIX[op][1])
         assert isinstance(node, Apply), node
@@ -164,7 +166,10 @@ class Expressions:
         parts = []
         for term, c in terms.items():
             text = self._text(term, in_lane)
-            parts.append((c > 0, text if abs(c) == 1 else infix(self._constant(abs(c)), "*", text, PRODUCT)))
+            if abs(c) > 1:
+                factor = self._constant(abs(c))
+                text = call("ta_imul", factor, text) if term.has_reads else infix(factor, "*", text, PRODUCT)
+            parts.append((c > 0, text))
         parts += [(constant > 0, self._constant(abs(constant)))] * (constant != 0)
         parts.sort(key=lambda part: not part[0])
         result = parts[0][1] if parts[0][0] else Text(f"-{parts[0][1].within(ATOM)}", UNARY)

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tensorad.ir.build import TRUE, all_of, any_of, conjuncts, in_range, maximum, negate
+from tensorad.ir.build import TRUE, all_of, any_of, call, conjuncts, in_range, maximum, negate, to_int
 from tensorad.ir.expr import Apply, Call, Expr, Index, Kind, Read, UserFunction, postorder, reads, substitute
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import recurrent_tensors
@@ -111,6 +111,8 @@ class Sharing:
         added = []
         for value in values:
             expr, args = value.expr, tuple(arg.written for arg in value.args)
+            if isinstance(expr, Apply) and expr.op == "int" and to_int(args[0]) is None:
+                args = (call("floor", args[0]),)  # a name does not show that its value is whole
             value.written = expr if args == expr.args else expr.with_args(args)
             value.size = 1 + sum(arg.size for arg in value.args if not isinstance(arg.expr, Index))
             value.depth = max((arg.depth + 1 - _continues(expr, n) for n, arg in enumerate(value.args)), default=1)
