@@ -1,0 +1,76 @@
+"""Faults that random programs found, each cut down and with its right value."""
+
+import itertools
+
+import numpy as np
+import pytest
+from fuzz.batches import SANITIZED, Build, kernel_source, run_batch
+
+from tensorad import autodiff, pipeline
+from tensorad.schedule.machine import Machine
+from tensorad.schedule.scheduler import schedule
+from tensorad.sizes import solve
+
+rng = np.random.default_rng(0)
+
+
+def check(text, arguments, expected, transform=autodiff.lower, fixed=(), typical=(), machine=None, **keywords):
+    """Compares the last output, on NumPy and on sanitized C. The sizes that are named in `fixed` are compiled in."""
+    program = autodiff.lower(transform(pipeline.parse(text)))
+    arguments = [np.asarray(argument) for argument in arguments]
+    sizes = solve(program, [argument.shape for argument in arguments], keywords)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(pipeline.numpy_function(program)(arguments, sizes, "float64")[-1], expected)
+    planned = schedule(program, 8, {name: sizes[name] for name in fixed}, dict(typical), machine or Machine(64, 32))
+    source = kernel_source(planned, 0, "float64")
+    (results,) = run_batch(Build(flags=f"-O0 {SANITIZED}"), {0: source}, [(0, program, sizes, arguments)])
+    if isinstance(results, Exception):
+        raise results
+    np.testing.assert_allclose(results[-1], expected)
+
+
+def test_a_function_of_a_padded_gather_sees_the_padding():
+    check("Y[n] = sin(pad(x[id[n]], 0.4))", [[1.0, 2.0], [1, 7, -1]], np.sin([2, 0.4, 0.4]))
+
+
+@pytest.mark.parametrize(("bounds", "expected"), [("c <= n < N", [3, 0, 8, 0]), ("n <= c", [1, 0, 0, 4])])
+def test_a_segment_sum_over_a_triangle(bounds, expected):
+    text = f"input x[N], id[N]: int\nY[c < N] = sum_{{{bounds} | id[n] == c}} x[n]"
+    check(text, [[1.0, 2.0, 4.0, 8.0], [0, 0, 3, 2]], expected)
+
+
+def test_the_address_of_a_wild_row_is_never_formed():
+    table = rng.random((2, 16))
+    check("Y[n,d] = pad(T[id[n],d])", [table, [1, 2**61]], [table[1], np.zeros(16)])
+
+
+def test_an_unrolled_short_reduction_stops_at_its_end():
+    x = rng.random((17, 17))
+    check("Y[k] = max_l x[16-l,k]", [x], x.max(axis=0), fixed=("x_0", "x_1"), machine=Machine(64, 16))
+
+
+def test_a_segment_sum_keeps_a_bound_that_its_labels_imply():
+    text = "input x[N], id[N]: int\nY[c < N] = sum_{n <= c//2 | id[n] == c} x[n]"
+    check(text, [[1.0, 2.0, 4.0, 8.0], [1, 3, 3, 0]], [0, 1, 0, 2])
+
+
+def test_an_unrolled_sparse_row_of_odd_length_counts_its_last_term_once():
+    text = "input x[P,D], start[N+1]: int\nY[i,d] = sum_{start[i] <= p < start[i+1]} x[p,d]"
+    x, start = rng.random((9, 4)), [0, 1, 4, 4, 9]
+    check(text, [x, start], [x[a:b].sum(axis=0) for a, b in itertools.pairwise(start)], fixed=("D",))
+
+
+def test_no_accumulator_is_declared_for_an_element_that_gets_nothing():
+    x, w = rng.random(5), rng.random((9, 5))
+    expected = [w[:, :2].sum(), w[:, 2:4].sum(), w[:, 4].sum(), 0, 0]
+    check("input x[5], w[N,5]\nL = sum_{i,k} w[i,k]*x[k//2]", [x, w], expected, lambda p: autodiff.grad(p, ["x"]))
+
+
+def test_a_wild_label_does_not_bound_a_loop():
+    text = "input x[K,K], id[N]: int\nY[c] = sum_{k <= c, n < N | id[n] == c} x[c,k]"
+    check(text, [[[1.0, 2.0], [4.0, 8.0]], [1, 2**62, 1, 0]], [1, 24])
+
+
+def test_a_triangle_that_is_summed_in_memory_stores_nothing_past_the_end():
+    text = "input x[6,6], id[6,6]: int\nY[i < 6] = sum_{i <= j < 6} exp(sin(pad(x[id[j,i//2],id[0,i]])))"
+    check(text, [np.zeros((6, 6)), rng.integers(0, 6, (6, 6))], [6, 5, 4, 3, 2, 1], machine=Machine(32, 16))
