@@ -25,6 +25,7 @@ MAX_TASKS = 32
 LOOKBACK = 6  # the nests that a task tries to join
 PASS_CYCLES = 1.5  # per vector, to fetch again what has left the first-level cache, which plans do not count
 NEST_CYCLES = 10
+CONTRACTION_MARGIN = 0.85  # alone, a contraction runs as planned; two that share the registers seldom do
 MAX_DEPTH = 200
 
 
@@ -69,6 +70,8 @@ def _joined(members: list[Task], task: Task, uses: Counter[str], context: Contex
         again = {read.tensor: touched(task, read, context) for read in streamed if read.tensor in seen}
         apart = context.plan(*members).cycles + context.plan(task).cycles + NEST_CYCLES
         apart += PASS_CYCLES * sum(again.values()) / context.lanes
+        if all(len(each.statement.indices) > 2 and each.statement.reduced for each in (task, *members)):
+            apart *= CONTRACTION_MARGIN
         if fused.statement.body.depth < MAX_DEPTH and context.plan(*joined).cycles <= apart:
             uses.update(change)
             return joined

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tensorad.ir.build import linear_form, split_coefficient
@@ -241,7 +241,12 @@ class Planner:
             }
             beam = sorted(map(priced, wider.values()), key=lambda plan: plan.cycles)[:BEAM]
             found += beam
-        return min(found, key=lambda plan: plan.cycles)
+        best = min(found, key=lambda plan: plan.cycles)
+        # An index that is unrolled completely has no loop, so it need not stand between those of a write.
+        whole = {i for i, count in best.unroll.items() if i is not vector and count == len(self.short.get(i, ()))}
+        last = whole.difference(frozenset.intersection(*self._written))
+        tidy = tuple(sorted(order, key=last.__contains__))
+        return replace(best, order=tidy) if tidy != order and self._is_bounded(tidy) else best
 
     def _fits_beside(self, index: Index, count: int, plan: Plan) -> bool:
         """At most one index is unrolled in part, since each such index has a tail. Scalar code has no tails."""
@@ -294,7 +299,8 @@ class Planner:
         accumulators, chain = 0, 0.0
         for written, store in zip(self._written, stores, strict=True):
             depth, copies = place(written)
-            memory[depth] += store * copies
+            revisited = not written.issuperset(loops[:depth])  # so it is read back, from further than a register
+            memory[depth] += (store + 1.5 * revisited) * copies
             if depth == innermost:  # one chain of additions, which overlaps with a few of its successors
                 chain = max(chain, LATENCY * math.prod(unroll.values()) / copies / 3)
             else:

@@ -18,7 +18,7 @@ from tensorad.optimize.estimate import DATA_DEPENDENT_TRIPS
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import members
 from tensorad.schedule.fuse import fuse
-from tensorad.schedule.groups import Group, Grouping
+from tensorad.schedule.groups import Access, Group, Grouping
 from tensorad.schedule.registers import data_bounded
 from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, static_extent, tasks_in, walk
 
@@ -118,10 +118,12 @@ def _is_coupled(task: Task, index: Index) -> bool:
 class _Sizing:
     def __init__(self, group: Group, grouping: Grouping, extent: Expr, context: Context) -> None:
         self.group, self.grouping, self.extent, self.context = group, grouping, maximum(extent, 1), context
-        self.row_bytes = maximum(self._bytes(group.halos), 1)
+        # A recurrence goes through its tensors a step at a time, however others read them.
+        rows = (max(group.accesses[name], key=lambda access: len(grouping.counts[access[0]])) for name in group.halos)
+        self.row_bytes = maximum(self._bytes(rows), 1)
         self.typical_row_bytes = context.estimates.extent(self.row_bytes)
         self.work = self._work()
-        everywhere = self._bytes(name for name in group.accesses if name not in group.halos)
+        everywhere = self._bytes(group.repeated)
         paying = STREAMING_CYCLES * to_float(everywhere) * to_float(self.extent) / self.work
         room = maximum(context.machine.cache_bytes - everywhere, 2 * everywhere) // self.row_bytes
         streaming = minimum(_whole(paying, MAX_STREAMING_TILE), room)
@@ -145,9 +147,7 @@ class _Sizing:
                 count *= task.tiled.get(arg, extent) if isinstance(arg, Index) else extent
         return count
 
-    def _bytes(self, names: Iterable[str]) -> Expr:
-        # A recurrence goes through its tensors a step at a time, however others read them.
-        accesses = (max(self.group.accesses[name], key=lambda a: len(self.grouping.counts[a[0]])) for name in names)
+    def _bytes(self, accesses: Iterable[Access]) -> Expr:
         counts = (self._elements(task, access) for task, access, _ in accesses)
         return self.context.itemsize * total([Const(0), *counts])
 
