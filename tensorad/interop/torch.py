@@ -103,11 +103,11 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
         return value if value.dtype is wanted else value.to(wanted)
     if isinstance(value, torch.SymFloat | torch.SymInt):
         return torch.scalar_tensor(value, dtype=wanted)
-    return torch.from_numpy(np.require(value, dtype, "CW"))
+    return torch.from_numpy(np.require(value, dtype, ["C", "W"]))
 
 
 def _symbolic_sizes(operation: Operation, inputs: Sequence[Any], sizes: Sizes, pinned: bool) -> tuple[int, ...]:
-    """Under dynamic shapes, a size that is an input's extent stays dynamic. Any other extent ties the graph to itself."""
+    """Under dynamic shapes, sizes stay dynamic if every extent is a bare size. Otherwise the graph is tied to them."""
     found = {}
     for name, tensor in zip(operation.program.inputs, inputs, strict=True):
         for declared, extent in zip(operation.program.tensors[name].shape, tensor.shape, strict=True):
@@ -232,7 +232,7 @@ def _conjugate(value: Any) -> Any:
 
 
 def _can_hand_over(seed: Any) -> bool:
-    """Whether stored gradients can be the result as they are: the seed is a plain 1, and no pass will use them again."""
+    """Whether stored gradients can be the result as they are: the seed is a plain 1, and no pass needs them again."""
     if type(seed) is not torch.Tensor or torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0:
         return False
     with contextlib.suppress(RuntimeError):  # a batched seed has no one value

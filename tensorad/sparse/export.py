@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tensorad.emit.c.expressions import ATOM, CONJUNCTION, SUM, Expressions, Text
 from tensorad.emit.c.files import render
-from tensorad.emit.c.names import Names, function_name
+from tensorad.emit.c.names import Names, function_name, status_prefix
 from tensorad.emit.c.nests import braces
 from tensorad.emit.formula import expression_text
 from tensorad.ir.build import TRUE, all_of
@@ -158,7 +158,7 @@ def sparse_code(name: str, matrices: Sequence[Matrix]) -> tuple[str, str]:
     """What the C file and its header need after the matrices' programs."""
     base = function_name(name)
     support = "\n".join(map(toolchain.template, ("reach.c", "colour_greedy.c", "sparse_pattern.c")))
-    values = {"base": base, "macro": base.upper(), "matrices": matrices}
+    values = {"base": base, "macro": status_prefix(base), "matrices": matrices}
     return render("sparse.c.j2", support=support, batch=BATCH, **values), render("sparse.h.j2", **values)
 
 

@@ -10,7 +10,7 @@ import jinja2
 
 from tensorad.emit.c.interface import Interface
 from tensorad.emit.c.kernel import Kernel
-from tensorad.emit.c.names import function_name
+from tensorad.emit.c.names import function_name, status_prefix
 from tensorad.emit.prelude import prelude
 from tensorad.ir.program import Program
 from tensorad.schedule.machine import Machine
@@ -47,7 +47,7 @@ def emit_library(
         code.append(render("kernel.c.j2", kernel=_kernel(program, interfaces[-1].name, dtype, fixed, {}, machine)))
     shared = {
         "interfaces": interfaces,
-        "macro": base.upper(),
+        "macro": status_prefix(base),
         "version": __version__,
         "file": name,
         "flags": FAST_FLAGS,

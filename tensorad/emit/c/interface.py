@@ -43,7 +43,7 @@ class Interface:
     ) -> None:
         self.name, self.real = name, "float" if dtype == "float32" else "double"
         self._values = {Size(size): Const(value) for size, value in fixed.items()}
-        self._names = Names((name,))
+        self._names = Names((name, *(f"{name}_{part}" for part in ("frame", "prepare", "execute", "sizes_fit"))))
         self._writer = NestWriter(self._names, {}, dtype == "float32")
         tensors = [program.tensors[each] for each in (*program.inputs, *program.outputs)]
         for tensor in tensors:

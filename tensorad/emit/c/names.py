@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import re
+import signal
 import unicodedata
 from collections.abc import Hashable
 
@@ -19,12 +21,14 @@ _KEYWORDS = """
 """
 _MACROS = """
     BUFSIZ CLOCKS_PER_SEC EDOM EILSEQ EOF ERANGE HUGE I INFINITY MAXFLOAT NAN NDEBUG NULL SNAN assert complex errno i386
-    imaginary linux math_errhandling noreturn offsetof pixel stderr stdin stdout unix vector
+    imaginary linux math_errhandling noreturn offsetof pixel st_atime st_ctime st_mtime stderr stdin stdout unix vector
 """
-_OWN = "arena bytes chunk context data f frame free lane malloc sizes status threads work worker workers"
-_RESERVED = frozenset(f"{_KEYWORDS} {_MACROS} {_OWN}".split())
+_OWN = "arena bytes chunk context data f frame lane sizes status threads work worker workers"
+_RESERVED = frozenset(
+    [*f"{_KEYWORDS} {_MACROS} {_OWN} free malloc".split(), *errno.errorcode.values(), *signal.Signals.__members__]
+)
 # The prelude's names, the standard's reserved ones, types, and macros such as M_PI and INT64_MAX.
-_RESERVED_FORM = re.compile(r"(ta_|TA_|omp_|_).*|.*_t|[A-Z][A-Z0-9]*_[A-Z0-9_]{2,}[a-z]?|M_E[a-z]?")
+_RESERVED_FORM = re.compile(r"(ta_|TA_|omp_|_).*|.*_t|[A-Z][A-Z0-9]*_[A-Z0-9_]{2,}[a-z]?|M_E[a-z]?|U?INT\w*_C")
 
 # A kernel's name is linked, so it must also differ from the functions of the C library.
 _MATH = """
@@ -40,6 +44,9 @@ _LIBRARY = """
     listen llabs main memchr memcmp memcpy memmove memset open pause pipe poll printf putchar puts qsort raise rand
     random read realloc recv remove rename rewind rindex scanf select send signal signbit signgam sleep socket sprintf
     srand stat std strcmp strcpy strlen sync system time times truncate wait write
+    basename crypt ctime daemon difftime drand48 fclose fflush fgets fopen fputs fread fwrite getc getchar getline
+    getopt gets isalnum isalpha isdigit islower isspace isupper mkdir mktime nice perror putc rmdir snprintf strcat
+    strchr strstr strtod strtol swab tolower toupper unlink valloc
 """
 _FUNCTIONS = frozenset([*_LIBRARY.split(), *(name + suffix for name in _MATH.split() for suffix in ("", "f", "l"))])
 
@@ -64,8 +71,17 @@ def _spelling(character: str) -> str:
 
 
 def function_name(name: str) -> str:
+    """`exp` is `exp_kernel`. Local variables may hide a function, so their names are free."""
     plain = identifier(name)
-    return f"{plain}_kernel" if plain in _FUNCTIONS else plain
+    if (bare := plain.removesuffix("_")) in _OWN.split():
+        return bare
+    return f"{bare}_kernel" if plain in _FUNCTIONS or plain != bare else plain
+
+
+def status_prefix(function: str) -> str:
+    """That of `CONV_OK`. <unistd.h> has taken `F_OK`, `R_OK`, `W_OK` and `X_OK`."""
+    prefix = function.upper()
+    return f"{prefix}_KERNEL" if prefix in ("F", "R", "W", "X") else prefix
 
 
 class Names:
