@@ -193,6 +193,9 @@ class Grouping:
                 if self._admit(group, other, axis, exact):
                     before, after = before | self.dependences.before[other], after | self.dependences.after[other]
                     pending |= self._neighbours(other)
+            read = {access.tensor for task in group.axis for access in task.statement.reads}
+            if self.parallel and not read.isdisjoint(group.scattered):
+                return None  # a private copy lacks the earlier steps
             offenders = self._settle_halos(group)
             if not offenders:
                 return group

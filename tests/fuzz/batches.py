@@ -37,11 +37,11 @@ class Build:
         compiler, *tuning = found.command
         width = WIDTHS[self.vector_bytes].split() if self.vector_bytes < found.vector_bytes else tuning
         flags = [*width, *self.flags.split(), "-Wall", "-Wextra", "-Werror", "-pipe"]
-        return (
-            [shutil.which("clang") or compiler, "-Dalways_inline=unused", "-Wno-tautological-overlap-compare", *flags]
-            if "-O0" in flags
-            else [compiler, *flags]
-        )
+        if "-O0" not in flags:
+            return [compiler, *flags]
+        # One unrolled copy of a guard may well be `k >= 1 && k < 1`.
+        quiet = "-Wno-tautological-overlap-compare"
+        return [shutil.which("clang") or compiler, *flags, "-Dalways_inline=unused", quiet]
 
 
 class CrashError(Exception):

@@ -4,8 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+from support.reprint import assert_reprints
 from fuzz.batches import SANITIZED, Build, kernel_source, run_batch
 
+from fuzz.campaign import Campaign
+from fuzz.cases import Case
+from fuzz.formulas import Formula
 from tensorad import autodiff, pipeline
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
@@ -74,3 +78,39 @@ def test_a_wild_label_does_not_bound_a_loop():
 def test_a_triangle_that_is_summed_in_memory_stores_nothing_past_the_end():
     text = "input x[6,6], id[6,6]: int\nY[i < 6] = sum_{i <= j < 6} exp(sin(pad(x[id[j,i//2],id[0,i]])))"
     check(text, [np.zeros((6, 6)), rng.integers(0, 6, (6, 6))], [6, 5, 4, 3, 2, 1], machine=Machine(32, 16))
+
+
+def test_a_product_with_a_wild_label_does_not_overflow():
+    text = "input x[M], id[N]: int\nY[c < M] = sum_{n < N, l < M | id[n] == c} x[(c*l)%M]"
+    check(text, [[1.0, 2.0, 4.0], [2**62, 2, 0]], [3, 0, 7], fixed=("M",))
+
+
+def test_a_long_repeated_floor_is_printed_as_a_subscript():
+    read = "x[floor(2*pad(x[floor(2*x[floor(2*pad(x[n],0.4))])]))]"
+    assert_reprints(pipeline.parse(f"Y[n < 3] = sqrt({read}) if {read} > 0.1 else 1"), {"x_0": 3})
+
+
+@pytest.mark.parametrize(
+    ("text", "classes", "machine"),
+    [
+        pytest.param(
+            "size M\nsize P\nsize N\ninput x[3]\n"
+            "U[i < M,j < P,k < N] = 0.5*max(pad(U[i,j+2,2*k],0.7),sin(x[(j//2)%3])) + 0.2*pad(U[i,j+1,k])\n"
+            "Y[i < M,j < N,k < P] = max(U[(i-2)%M,P-1-k,j],(U[i*(i+1)//2+k,k,j] if i*(i+1)//2+k < M else 0))",
+            (-96, 13, 0, 13),
+            Machine(64, 16, tile_bytes=256, chunk_cycles=5),
+            id="a fill stays within its recurrence",
+        ),
+        pytest.param(
+            "input x[N+1], a\n"
+            "U[i < 2,j < N,k < N] = 0.5*max(pad(U[i-1,2*i+k-1,k]),sin(x[j+i])) + sin(sum_{l < i} U[l,N-1,j]*a)",
+            (32, 1, 1, 1),
+            Machine(16, 32, cache_bytes=8192, chunk_cycles=5),
+            id="an earlier step is not read from a private copy",
+        ),
+    ],
+)
+def test_the_threaded_adjoint_of_a_recurrence_agrees_with_numpy(text, classes, machine):
+    campaign = Campaign()
+    campaign.check({0: Case(Formula(text), ("vjp",), classes, machine, data=14)}, Build())
+    assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
