@@ -15,12 +15,12 @@ import tensorad as ta
 rate = ta.load(Path(__file__).with_suffix(".tdsl"))
 jacobian = ta.sparse_jacobian(rate, argnums="U")
 
-LARGEST_DENSE = 32  # beyond this grid, dense factorisations take minutes
+LARGEST_DENSE = 20  # beyond this grid, dense factorisations take too long
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size", type=int, default=24, help="grid points along each side")
+    parser.add_argument("--size", type=int, default=16, help="grid points along each side")
     n = parser.parse_args().size
     bump = (np.linspace(0, 1, n) * np.linspace(1, 0, n)) ** 1.5
     start = np.stack([22 * np.tile(bump, (n, 1)), 27 * np.tile(bump, (n, 1)).T])

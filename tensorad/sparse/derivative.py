@@ -61,7 +61,7 @@ class SparseDerivative:
         if call.is_traced:
             raise ArgumentError(f"{self.__name__} gives a SciPy array, so it cannot be called while tracing")
         planner = call.staged.memo(transform, transform.planner)
-        return planner, *planner.prepare(call.values, call.sizes)
+        return planner, *planner.prepare(call.values, call.sizes, call.dtype)
 
     def __repr__(self) -> str:
         return f"<tensorad {self.__name__}({', '.join(self.inputs)})>"

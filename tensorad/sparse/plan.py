@@ -84,7 +84,9 @@ class Plan:
 def _choose(structure: Structure, function: Recipe, method: str) -> tuple[str, Route]:
     terms = structure.analysis.terms
     if terms is None and method == "direct":
-        raise OptionError('a recurrence, or too many paths, rules out method="direct" here: leave the method to "auto"')
+        raise OptionError(
+            'a recurrence, or too many or too long paths, rules out method="direct" here: leave the method to "auto"'
+        )
     if method == "compressed" or (method == "auto" and len({t.statement.body for t in terms or ()}) > _MANY_FACTORS):
         terms = None
     if terms is not None:
@@ -122,10 +124,12 @@ class Planner:
     def _analysis(self) -> Analysis:
         return analyse(self._program, self._function.program, *self._options)
 
-    def prepare(self, arguments: Sequence[Any], sizes: Mapping[str, int]) -> tuple[list[Array], Site]:
+    def prepare(
+        self, arguments: Sequence[Any], sizes: Mapping[str, int], dtype: str | None = None
+    ) -> tuple[list[Array], Site]:
         """The inputs of the real function, and the site that fits them."""
         program, analysis = self._program, self._analysis
-        bound = self._binder.bind(arguments, sizes)
+        bound = self._binder.bind(arguments, sizes, dtype)
         inputs = []
         for name, array in zip(program.inputs, binding.as_arrays(program, arguments), strict=True):
             kind = program.tensors[name].kind

@@ -22,11 +22,13 @@ from tensorad.ir.program import Program, Statement, elementwise, fresh_indices
 from tensorad.optimize.simplify import merge_alike
 from tensorad.sparse.dependence import Dependences, Link
 
-MAX_PRODUCTS = 1000  # beyond this many, the terms would take longer to compile than they can save
+# Beyond these, the terms would take longer to find and to compile than they can save.
+MAX_PRODUCTS = 1000
+MAX_DEPTH = 100
 
 
 def direct_terms(dependences: Dependences) -> list[Link] | None:
-    """Links straight from the outputs to the inputs; None if the paths run through a recurrence or are too many."""
+    """Links straight from the outputs to the inputs; None for a recurrence, or too many or too long paths."""
     program = dependences.program
     links: dict[str, list[Link]] = defaultdict(list)
     for link in dependences.links:
@@ -44,7 +46,8 @@ def direct_terms(dependences: Dependences) -> list[Link] | None:
             return None
         paths = [(link, term) for link in links[name] for term in terms[link.source]]
         budget -= len(paths)
-        if budget < 0 or not all(link.has_factor for link in links[name]):
+        is_deep = any(term.statement.body.depth > MAX_DEPTH for _, term in paths)
+        if budget < 0 or is_deep or not all(link.has_factor for link in links[name]):
             return None
         by_input: dict[str, list[Statement]] = defaultdict(list)
         try:

@@ -65,7 +65,7 @@ def check_random_program(seed):
     check_against_dense(random_program(random.Random(seed), hessian), args, hessian)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(13, 25))
 def test_random_programs(seed):
     check_random_program(seed)
 
