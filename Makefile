@@ -32,6 +32,8 @@ lint: $(VENV)/.with-lint ## ruff, and mypy in strict mode
 
 bench: $(VENV)/.with-bench ## every benchmark, beside its peers
 	$(RUN) benchmarks/race.py
+	$(RUN) benchmarks/wide.py
+	$(RUN) benchmarks/scaling.py
 	$(RUN) benchmarks/doors.py
 	$(RUN) benchmarks/calls.py
 	$(RUN) benchmarks/sparse.py
