@@ -49,9 +49,8 @@ class Context:
                 self.lanes,
                 self.machine.registers,
                 lambda access, axis: self.innermost[access.tensor] == axis,
-                lambda name: name not in self.program.inputs,
             )
-            self._plans[key] = planner.best()
+            self._plans[key] = planner.best(lambda name: name not in self.program.inputs)
         return self._plans[key]
 
     def keep_plan(self, tasks: Sequence[Task], plan: Plan) -> None:

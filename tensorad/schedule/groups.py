@@ -18,7 +18,7 @@ from tensorad.ir.expr import Expr, Index, Read
 from tensorad.ir.order import guarded_reads
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import Dependences, members
-from tensorad.schedule.registers import MEDIUM, constant_extents
+from tensorad.schedule.shape import MEDIUM, constant_extents
 from tensorad.schedule.tree import Halo, Node, Steps, Task, static_extent, tasks_in
 
 MAX_HALO = 64

@@ -17,7 +17,8 @@ from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Statement, Tensor, elementwise, fresh_indices, fresh_name
 from tensorad.optimize.estimate import Estimates
 from tensorad.schedule.machine import Machine
-from tensorad.schedule.registers import Planner, step_along
+from tensorad.schedule.registers import Planner
+from tensorad.schedule.shape import step_along
 from tensorad.schedule.tree import Nest, Task
 
 COPY_CYCLES = 5.0  # per vector

@@ -19,7 +19,7 @@ from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import members
 from tensorad.schedule.fuse import fuse
 from tensorad.schedule.groups import Access, Group, Grouping
-from tensorad.schedule.registers import data_bounded
+from tensorad.schedule.shape import data_bounded
 from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, static_extent, tasks_in, walk
 
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it

@@ -8,8 +8,8 @@ from tensorad.ir.build import all_of, less
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Const, Expr, Index, Kind, Read, substitute
 from tensorad.ir.loops import loop_nest
-from tensorad.schedule.code import Code, For, If, Transpose
 from tensorad.schedule.context import Context
+from tensorad.schedule.lowering.code import Code, For, If, Transpose
 from tensorad.schedule.storage import Buffer
 from tensorad.schedule.tree import Nest, Task
 

@@ -10,7 +10,8 @@ from tensorad.emit.c import nests as c_nests
 from tensorad.emit.numpy import frames
 from tensorad.ir.program import Reduction
 from tensorad.optimize import arithmetic
-from tensorad.schedule import nests, storage, tasks
+from tensorad.schedule import storage, tasks
+from tensorad.schedule.lowering import body
 
 
 def _wrapped(module, name, wrapper):
@@ -46,7 +47,7 @@ FAULTS = {
     ),
     "tasks: a tensor is not cleared": (True, patch.object(tasks, "_covers", lambda task, *_: task.statement.is_gather)),
     "storage: a window is half as long": (True, _wrapped(storage, "_shrunk", _narrow_window)),
-    "nests: no tail is clamped": (True, _wrapped(nests._Lowering, "_at", lambda f, *a: f(*a[:3], False))),
+    "body: no tail is clamped": (True, _wrapped(body.Body, "_at", lambda f, *a: f(*a[:3], False))),
     "C: a minimum is a maximum": (True, _wrapped(c_nests, "combined", _max_for_min)),
 }
 

@@ -16,7 +16,7 @@ from tensorad.emit.formula import statement_text
 from tensorad.ir.build import at_most, ceildiv, conjuncts, in_range, less, minimum
 from tensorad.ir.expr import Expr, Index, Kind, Size
 from tensorad.ir.program import Tensor
-from tensorad.schedule.nests import lower_nest
+from tensorad.schedule.lowering.nests import lower_nest
 from tensorad.schedule.scheduler import Schedule
 from tensorad.schedule.tree import Nest, Node, Steps, Task, Tiles, identity
 

@@ -9,7 +9,7 @@ from tensorad.emit.c.names import Names
 from tensorad.ir.build import TRUE, all_of, conjuncts
 from tensorad.ir.expr import Const, Expr, Index, Kind, Variable
 from tensorad.ir.program import Reduction
-from tensorad.schedule.code import Block, Code, Declare, For, If, Scratch, Split, Transpose, Update
+from tensorad.schedule.lowering.code import Block, Code, Declare, For, If, Scratch, Split, Transpose, Update
 from tensorad.schedule.storage import Buffer
 
 

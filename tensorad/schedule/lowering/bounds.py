@@ -16,7 +16,8 @@ from tensorad.ir.expr import Apply, Const, Expr, Index, postorder, substitute
 from tensorad.ir.loops import Loop, loop_nest, solve_for
 from tensorad.optimize.estimate import Estimates
 from tensorad.schedule.machine import LANES
-from tensorad.schedule.registers import Plan, constant_extents
+from tensorad.schedule.registers import Plan
+from tensorad.schedule.shape import constant_extents
 
 
 @dataclass(frozen=True)

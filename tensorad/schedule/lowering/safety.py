@@ -1,0 +1,36 @@
+"""Making every read safe to evaluate, wherever its value is not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tensorad.ir.build import (
+    all_of,
+    conjuncts,
+    less,
+    select,
+)
+from tensorad.ir.domain import implies
+from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, rewrite
+from tensorad.schedule.storage import Buffer
+
+
+def guarded(expr: Expr, buffers: Mapping[str, Buffer], known: Sequence[Expr]) -> Expr:
+    """With each read that is not provably in bounds as `select(in bounds, read, 0)`."""
+
+    def safe(node: Expr) -> Expr | None:
+        match node:
+            case Read(name, subscripts) if name in buffers:
+                doubts = [c for c in conjuncts(buffers[name].holds(subscripts)) if not implies(known, c)]
+                return _guarded_read(all_of(*doubts), node)
+            case Apply("select", (outer, Apply("select", (inner, Read() as read, Const(0))), Const(0))):
+                return _guarded_read(all_of(outer, inner), read)
+        return None
+
+    return rewrite(expr, safe) if expr.has_reads else expr
+
+
+def _guarded_read(condition: Expr, read: Read) -> Expr:
+    if read.kind is Kind.BOOL:  # `and` would not promise to skip the read
+        return less(0, select(condition, Read(read.tensor, read.args, Kind.INT), 0))
+    return select(condition, read, 0)
