@@ -31,9 +31,12 @@ lint: $(VENV)/.with-lint ## ruff, and mypy in strict mode
 	$(RUN) -m mypy
 
 bench: $(VENV)/.with-bench ## every benchmark, beside its peers
-	$(RUN) benchmarks/race.py
+	$(RUN) benchmarks/race.py --save build/race.json
+	$(RUN) benchmarks/report.py build/race.json --plot build/speed.png
+	$(RUN) benchmarks/race.py benchmarks/unseen.py
 	$(RUN) benchmarks/wide.py
 	$(RUN) benchmarks/scaling.py
+	$(RUN) benchmarks/numpy_backend.py
 	$(RUN) benchmarks/doors.py
 	$(RUN) benchmarks/calls.py
 	$(RUN) benchmarks/sparse.py

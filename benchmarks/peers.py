@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-SHARED_NAMES = ["exp", "log", "sqrt", "tanh", "sin", "cos", "einsum", "where", "swapaxes", "roll", "stack", "amax", "amin", "diag", "tril", "triu"]
+SHARED_NAMES = (
+    *("exp", "log", "sqrt", "tanh", "sin", "cos", "einsum", "where"),
+    *("swapaxes", "roll", "stack", "amax", "amin", "diag", "tril", "triu"),
+)
 
 
 @dataclass(frozen=True)
