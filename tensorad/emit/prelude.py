@@ -5,6 +5,7 @@ The headers in `templates/` are read as paragraphs, separated by blank lines. C 
 """
 
 import re
+from collections.abc import Collection
 from functools import cache
 from importlib import resources
 
@@ -24,20 +25,24 @@ _NAME = re.compile(r"\b(?:ta|TA)_\w+")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 
 
-def prelude(code: str) -> str:
+def prelude(code: str, outlined: Collection[str] = ()) -> str:
     """The definitions of the prelude's names in `code`, with all that they use, in a valid order.
 
     The text always holds `ta_real` and the standard headers, and expects `TA_SINGLE` to be defined before it.
+    The vector forms of the `outlined` functions are called, where they would be inlined.
     """
     paragraphs, mentions, home = _index()
     needed: set[int] = set()
-    pending = ["ta_real", *set(_NAME.findall(code))]
+    pending = ["ta_real", *["TA_OUTLINE"] * bool(outlined), *set(_NAME.findall(code))]
     while pending:
         position = home.get(pending.pop())
         if position is not None and position not in needed:
             needed.add(position)
             pending += mentions[position]
-    return "\n\n".join(paragraphs[position] for position in sorted(needed)) + "\n"
+    text = "\n\n".join(paragraphs[position] for position in sorted(needed)) + "\n"
+    for name in outlined:
+        text = text.replace(f"TA_INLINE ta_vec ta_v{name}(", f"TA_OUTLINE ta_vec ta_v{name}(")
+    return text
 
 
 @cache

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tensorad.ir.expr import Read, postorder
 from tensorad.ir.program import Program, Tensor
 from tensorad.optimize.arithmetic import multiply_out_powers, share_reciprocals
+from tensorad.optimize.cut import cut_long_statements
 from tensorad.optimize.demand import narrow
 from tensorad.optimize.estimate import Estimates, operation_cost
 from tensorad.optimize.factor import factor_sums
@@ -25,7 +26,7 @@ def optimise(program: Program, estimates: Estimates) -> Program:
     program = _cleaned(narrow(program)[0])
     program = share_reciprocals(program)
     program = _cleaned(inline(_cleaned(factor_sums(program, estimates)), _is_cheaper_inlined))
-    program = lift_out_of_gathers(program, estimates)
+    program = lift_out_of_gathers(cut_long_statements(program, estimates), estimates)
     return _cleaned(hoist(program, estimates))
 
 

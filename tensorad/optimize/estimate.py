@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from tensorad.ir.build import linear_form
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, sizes, substitute
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, Variable, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
 from tensorad.ir.program import Program, Statement, Tensor
@@ -30,6 +30,18 @@ def operation_cost(node: Expr) -> int:
 
 def cost(*exprs: Expr) -> int:
     return sum(map(operation_cost, postorder(*exprs)))
+
+
+@lru_cache(maxsize=1 << 14)
+def _variables(expr: Expr) -> tuple[Expr, ...]:
+    return tuple(node for node in postorder(expr) if isinstance(node, Variable))
+
+
+@lru_cache(maxsize=1 << 14)
+def _evaluated(expr: Expr, values: tuple[int | None, ...]) -> int | None:
+    given = zip(_variables(expr), values, strict=True)
+    result = substitute(expr, {variable: Const(value) for variable, value in given if value is not None})
+    return int(result.value) if isinstance(result, Const) else None
 
 
 class Estimates:
@@ -58,9 +70,8 @@ class Estimates:
         """An integer expression at the typical sizes; None if it needs data, or an index that `point` lacks."""
         if isinstance(expr, Const):
             return int(expr.value)
-        known = ChainMap(dict(point or {}), self.sizes)
-        result = substitute(expr, {node: Const(known[node]) for node in postorder(expr) if node in known})
-        return int(result.value) if isinstance(result, Const) else None
+        known = point or {}
+        return _evaluated(expr, tuple([known.get(variable, self.sizes.get(variable)) for variable in _variables(expr)]))
 
     def extent(self, expr: Expr) -> int:
         return max(self.value(expr) or 0, 1)

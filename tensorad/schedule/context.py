@@ -50,7 +50,7 @@ class Context:
                 self.machine.registers,
                 lambda access, axis: self.innermost[access.tensor] == axis,
             )
-            self._plans[key] = planner.best(lambda name: name not in self.program.inputs)
+            self._plans[key] = planner.best(lambda name: name not in self.program.inputs, self.machine.compact)
         return self._plans[key]
 
     def keep_plan(self, tasks: Sequence[Task], plan: Plan) -> None:

@@ -31,6 +31,7 @@ from tensorad.schedule.tree import identity
 WORTH_STORING = 4  # operations and loads that storing a term saves
 MOSTLY = 0.8
 MAX_RESIDUES = 9
+MAX_MERGED = 64  # statements
 
 
 def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estimates: Estimates) -> Program:
@@ -43,7 +44,8 @@ def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estim
             for statement in tensor.statements
             for form in _forms(tensor, statement, time_axes.get(tensor.name, ()), program.facts, estimates)
         ]
-        return tensor.with_statements(_merge_pointwise(tensor, forms, program.facts, estimates))
+        batches = (forms[start : start + MAX_MERGED] for start in range(0, len(forms), MAX_MERGED))
+        return tensor.with_statements(s for b in batches for s in _merge_pointwise(tensor, b, program.facts, estimates))
 
     return program.with_tensors(map(reformed, program.defined))
 

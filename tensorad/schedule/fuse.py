@@ -16,6 +16,7 @@ from tensorad.ir.build import all_of, to_float
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Expr, Index, Kind, Read
 from tensorad.ir.loops import UnboundedError, loop_nest
+from tensorad.optimize.cut import MAX_OPERATIONS, operations
 from tensorad.schedule.context import Context
 from tensorad.schedule.groups import touched
 from tensorad.schedule.transpose import transposed_source
@@ -54,6 +55,8 @@ def _joined(members: list[Task], task: Task, uses: Counter[str], context: Contex
     if len(members) >= MAX_TASKS or any(
         transposed_source(each, context) is not None or each.is_fill for each in (task, members[0])
     ):
+        return None
+    if operations(*(each.statement.body for each in (*members, task))) > MAX_OPERATIONS:
         return None
     for nest, moved in _in_loops_of(members, task, context):
         values = _forwarded(nest, moved, context)

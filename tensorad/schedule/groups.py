@@ -92,6 +92,7 @@ class Grouping:
         self.touching: dict[str, int] = defaultdict(int)
         self.counts: dict[Task, tuple[Expr, ...]] = {}  # of the recurrences' loops around each task
         self.repeats: dict[Task, int] = {}
+        self._traffic: dict[tuple[Task, Read], float] = {}
         for position, node in enumerate(nodes):
             self._count_steps(node, ())
             for access in (access for task in self.tasks[position] for access in task.accesses):
@@ -110,9 +111,11 @@ class Grouping:
 
     def traffic(self, task: Task, access: Read) -> float:
         """In elements. Each step of a recurrence reaches others."""
-        moving = not access.indices.issubset(task.statement.indices)
-        whole = self.context.estimates.elements(self.context.program.tensors[access.tensor])
-        return min(whole, touched(task, access, self.context) * (self.repeats[task] if moving else 1))
+        if (task, access) not in self._traffic:
+            steps = 1 if access.indices.issubset(task.statement.indices) else self.repeats[task]
+            whole = self.context.estimates.elements(self.context.program.tensors[access.tensor])
+            self._traffic[task, access] = min(whole, touched(task, access, self.context) * steps)
+        return self._traffic[task, access]
 
     def result(self) -> list[Group | Node]:
         """The groups, and the nodes that are in none, in an order in which they can run."""

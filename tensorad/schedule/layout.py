@@ -80,7 +80,8 @@ def _options(
 
     accesses = [a for a in (tensor.read(statement.subscripts), *statement.reads) if a.kind is Kind.REAL and movable(a)]
     options = {}
-    for vector, plan in Planner(Nest((task,)), estimates, lanes, machine.registers, contiguous).by_vector().items():
+    planner = Planner(Nest((task,)), estimates, lanes, machine.registers, contiguous)
+    for vector, plan in planner.by_vector(machine.compact).items():
         along = [(access, step_along(access, vector)) for access in accesses] if vector is not None else []
         wishes = tuple((access, step[0]) for access, step in along if step and abs(step[1]) <= 4)
         # Other things being equal, the vector is late among the subscripts, which leaves the early ones to the tiles.

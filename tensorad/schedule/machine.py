@@ -16,3 +16,4 @@ class Machine:
     chunk_cycles: int = 20_000  # the least work that is worth handing to another thread
     max_chunks: int = 48
     short_of_memory: bool = False  # then recurrences are checkpointed
+    compact: bool = False  # then short code comes before fast code, since the program is too long for both

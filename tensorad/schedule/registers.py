@@ -44,16 +44,16 @@ class Planner:
         vectors = (*filter(self._can_vectorise, reversed(nest.indices)), None)
         self.pricings = {vector: Pricing(self.shape, vector, lanes, registers, contiguous) for vector in vectors}
 
-    def best(self, is_temporary: Callable[[str], bool]) -> Plan:
-        return self._with_panel(_cheapest(self.by_vector().values()), is_temporary)
+    def best(self, is_temporary: Callable[[str], bool], compact: bool) -> Plan:
+        return self._with_panel(_cheapest(self.by_vector(compact).values()), is_temporary)
 
-    def by_vector(self) -> dict[Index | None, Plan]:
+    def by_vector(self, compact: bool) -> dict[Index | None, Plan]:
         """The best plan for each index that could be the vector index, and for none."""
         plain = [self._priced(v, order, {v: 1} if v else {}) for v in self.pricings for order in self._orders(v)]
         found: dict[Index | None, Plan] = {}
-        least = math.inf
+        least, unrolls = math.inf, self.nest.is_deep or not compact
         for plan in sorted(plain, key=lambda plan: plan.cycles):
-            plan = self._unrolled(plan) if plan.cycles < MAX_GAIN * least else plan
+            plan = self._unrolled(plan) if unrolls and plan.cycles < MAX_GAIN * least else plan
             found[plan.vector] = _cheapest([found.get(plan.vector, plan), plan])
             least = min(least, plan.cycles)
         return {vector: found[vector] for vector in self.pricings if vector in found}

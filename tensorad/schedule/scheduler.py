@@ -11,13 +11,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorad.ir.order import evaluation_order
 from tensorad.ir.program import Program
 from tensorad.optimize.algebra import optimise
 from tensorad.optimize.demand import narrow
-from tensorad.optimize.estimate import Estimates
+from tensorad.optimize.estimate import Estimates, cost
 from tensorad.optimize.specialise import specialise
 from tensorad.schedule.checkpoint import checkpoint
 from tensorad.schedule.context import Context
@@ -32,6 +32,8 @@ from tensorad.schedule.tree import Nest, Node, Steps, Tiles
 from tensorad.schedule.windows import absorb_neighbours
 
 MAX_RECOMPUTATIONS = 3
+COMPACT_LENGTH = 6000
+NEST_LENGTH = 30
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ def schedule(
     estimates = Estimates(program, typical)
     lanes = estimates.sizes[LANES] = machine.vector_bytes // itemsize
     program = optimise(program, estimates)
+    if _length(program) > COMPACT_LENGTH:
+        machine = replace(machine, compact=True)
     program = choose_forms(program, time_axes(evaluation_order(program)), estimates)
     program, innermost = choose_layouts(program, time_axes(evaluation_order(program)), estimates, machine, lanes)
 
@@ -89,6 +93,11 @@ def schedule(
             break
         best = other
     return best
+
+
+def _length(program: Program) -> int:
+    """About how many instructions it has before any unrolling."""
+    return sum(NEST_LENGTH + cost(statement.body) + len(statement.reads) for _, statement in program.statements())
 
 
 def _arranged(context: Context) -> Schedule:

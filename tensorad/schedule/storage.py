@@ -56,10 +56,11 @@ def allocate(body: Sequence[Node], context: Context) -> dict[str, Buffer]:
     uses: dict[str, list[tuple[Path, Read]]] = defaultdict(list)
     _collect(body, (), uses)
     program, buffers = context.program, {}
+    whole = {*program.inputs, *program.roots}
     for name, tensor in program.tensors.items():
         last = context.innermost[name]
         buffer = Buffer(tensor, tensor.shape, tuple(sorted(range(tensor.rank), key=lambda axis: axis == last)))
-        if name in program.inputs or name in program.roots:
+        if name in whole:
             buffers[name] = buffer
         elif name in uses:
             buffers[name] = _padded(_shrunk(buffer, uses[name]), context)

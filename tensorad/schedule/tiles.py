@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -22,6 +22,8 @@ from tensorad.schedule.groups import Access, Group, Grouping
 from tensorad.schedule.shape import data_bounded
 from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, static_extent, tasks_in, walk
 
+# The search for groups is quadratic, so a sequence of more tasks than this is searched in short runs.
+MAX_GROUPED, RUN_LENGTH = 200, 32
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
 STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
 MAX_STREAMING_TILE = 192
@@ -43,7 +45,10 @@ class _Arrangement:
         self, nodes: Sequence[Node], loops: Sequence[Steps], parallel: bool, divide: bool = True
     ) -> list[Node]:
         """`loops` are the recurrences around. Nodes are put into groups only if asked to `divide`."""
-        grouping = Grouping(nodes, self.uses, loops, parallel, self.context) if divide else None
+        if divide and len(nodes) > 1 and len(tasks_in(*nodes)) > MAX_GROUPED:
+            return [node for run in _runs(nodes) for node in self.sequence(run, loops, parallel)]
+        small = len(tasks_in(*nodes)) <= MAX_GROUPED
+        grouping = Grouping(nodes, self.uses, loops, parallel, self.context) if divide and small else None
         parts: list[Node] = []
         for part in grouping.result() if grouping else nodes:
             if isinstance(part, Group):
@@ -105,6 +110,18 @@ class _Arrangement:
                 if plan.cycles > heaviest / 8 and math.lcm(granule, span) <= max(granule, span, 24):
                     granule = math.lcm(granule, span)
         return granule
+
+
+def _runs(nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
+    """Neighbours with a few tasks in all, or single nodes."""
+    start = count = 0
+    for position, node in enumerate(nodes):
+        own = len(tasks_in(node))
+        if count and count + own > RUN_LENGTH:
+            yield nodes[start:position]
+            start, count = position, 0
+        count += own
+    yield nodes[start:]
 
 
 def _is_coupled(task: Task, index: Index) -> bool:

@@ -88,6 +88,11 @@ class Nest:
     def indices(self) -> tuple[Index, ...]:
         return self.tasks[0].statement.indices
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether it is like a matrix product, whose tuning pays even in compact code."""
+        return len(self.indices) > 2
+
     @cached_property
     def conditions(self) -> tuple[Expr, ...]:
         first, *others = (task.statement.conditions for task in self.tasks)

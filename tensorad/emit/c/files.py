@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import resources
@@ -12,12 +13,15 @@ from tensorad.emit.c.interface import Interface
 from tensorad.emit.c.kernel import Kernel
 from tensorad.emit.c.names import function_name, status_prefix
 from tensorad.emit.prelude import prelude
+from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.program import Program
+from tensorad.optimize.estimate import EXPENSIVE
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
 from tensorad.version import __version__
 
 FAST_FLAGS = "-O2 -march=native -ffp-contract=fast -fno-math-errno -fopenmp"
+MAX_INLINED = 100  # uses of one costly function in a file
 
 
 def emit_hosted(
@@ -66,7 +70,9 @@ def _kernel(
 
 
 def _with_prelude(code: str, dtype: str) -> str:
-    return f"#define TA_SINGLE {int(dtype == 'float32')}\n{prelude(code)}\n{code}"
+    costly = (name for name, function in FUNCTIONS.items() if function.cost >= EXPENSIVE)
+    common = [name for name in costly if len(re.findall(rf"ta_v?{name}\(", code)) > MAX_INLINED]
+    return f"#define TA_SINGLE {int(dtype == 'float32')}\n{prelude(code, common)}\n{code}"
 
 
 def render(template: str, **values: object) -> str:

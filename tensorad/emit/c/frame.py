@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 
 from tensorad.emit.c.expressions import ATOM
 from tensorad.emit.c.names import Names
@@ -14,6 +15,7 @@ from tensorad.schedule.storage import Buffer
 from tensorad.schedule.tree import Nest, Steps, Tiles, walk
 
 ELEMENT_TYPES = {Kind.BOOL: "uint8_t", Kind.INT: "int64_t", Kind.REAL: "ta_real"}
+MAX_LINES = 64  # of set-up or of calls in one function; a C compiler is slow on much longer ones
 COPY_PADDING = 128  # elements; at least what `ta_spaced` in the prelude adds
 
 
@@ -37,6 +39,12 @@ class Frame:
         self.parallel = [node for node in nodes if isinstance(node, Tiles) and node.chunks is not None]
         self.copies: dict[tuple[Tiles, str], str] = {}
         self._spacing: dict[Tiles, str] = {}
+        self._owned: dict[Tiles | None, list[Buffer]] = defaultdict(list)
+        for name in self.temporaries:
+            self._owned[self.buffers[name].owner].append(self.buffers[name])
+        self._fields = self.names.scope()
+        for field in (*(Size(size.name) for size in program.sizes), *self.derived, *self.buffers):
+            self._fields.alias(field, f"f->{self.names.of(field)}")
         self.measure = self._measure()
 
     def _pointer(self, name: str) -> tuple[str, str]:
@@ -45,36 +53,43 @@ class Frame:
 
     def view(self, handed: Iterable[Index] = ()) -> Names:
         """The names in a function that has the frame as `f`; `handed` are loop variables that it gets through it."""
-        names = self.names.scope()
-        things: list[Hashable] = [*(Size(size.name) for size in self.program.sizes), *self.derived, *self.buffers]
+        names = self._fields.scope()
         for index in handed:
-            things.append(index)
+            names.alias(index, f"f->{self.names.of(index)}")
             if self.names.of(index) not in self.integers:
                 self.integers.append(self.names.of(index))
-        for thing in things:
-            names.alias(thing, f"f->{self.names.of(thing)}")
         return names
 
     def own(self, tiles: Tiles, names: Names) -> list[str]:
         """Declares the running worker's own buffers."""
         lines = []
-        for name in (name for name in self.temporaries if self.buffers[name].owner is tiles):
+        for name in (buffer.tensor.name for buffer in self._owned[tiles]):
             type_name, local = self._pointer(name)
             lines.append(f"{type_name}{local} = ta_offset({names.of(name)}, worker*{self._spacing[tiles]});")
             names.alias(name, local)
         return lines
 
-    def _measure(self) -> list[str]:
-        """Works out the tiles' lengths, and divides the workspace. Parallel loops use the same part of it in turn."""
+    def _measure(self) -> list[list[str]]:
+        """Works out the tiles' lengths, and divides the workspace. Parallel loops use the same part of it in turn.
+
+        The lines come in parts, each short enough for one function.
+        """
         names = self.view()
         writer = NestWriter(names, self.buffers, self.single)
+        parts: list[list[str]] = []
         lines: list[str] = []
+
+        def add(line: str) -> None:
+            lines.append(line)
+            if len(lines) >= MAX_LINES:
+                parts.append(lines.copy())
+                lines.clear()
 
         def take(pointer: str, element: str, *factors: Expr) -> None:
             count = "".join(
                 f"*{writer.text(factor, lines).within(ATOM)}" for factor in factors if factor is not Const(1)
             )
-            lines.append(f"{pointer} = ta_take(&arena, (double)sizeof({element}){count});")
+            add(f"{pointer} = ta_take(&arena, (double)sizeof({element}){count});")
 
         def take_buffers(buffers: Iterable[Buffer]) -> None:
             for buffer in buffers:
@@ -82,13 +97,12 @@ class Frame:
 
         for size, value in self.derived.items():
             text = writer.text(value, lines).code
-            lines.append(f"{names.of(size)} = {text};")
-        temporaries = [self.buffers[name] for name in self.temporaries]
-        take_buffers(buffer for buffer in temporaries if buffer.owner is None)
+            add(f"{names.of(size)} = {text};")
+        take_buffers(self._owned[None])
         for tiles in self.parallel:
             assert tiles.chunks is not None
             lines.append("ta_reuse(&arena);")
-            if owned := [buffer for buffer in temporaries if buffer.owner is tiles]:
+            if owned := self._owned[tiles]:
                 take_buffers(owned)
                 self.integers.append(self.names.fresh("per_worker"))
                 self._spacing[tiles] = f"f->{self.integers[-1]}"
@@ -100,7 +114,7 @@ class Frame:
                 self.copies[tiles, tensor.name] = f"f->{self.pointers[-1][1]}"
                 each = (tiles.chunks - 1, buffer.elements + COPY_PADDING) if tensor.rank else (tiles.chunks,)
                 take(self.copies[tiles, tensor.name], element, *each)
-        return lines
+        return [*parts, lines]
 
 
 def _variables(loop: Steps | Tiles) -> list[Index]:

@@ -5,11 +5,12 @@ They share a frame, which holds the sizes, the tiles' lengths, and a pointer to 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tensorad.emit.c.expressions import PRODUCT, SUM, Text
-from tensorad.emit.c.frame import ELEMENT_TYPES, Frame
+from tensorad.emit.c.frame import ELEMENT_TYPES, MAX_LINES, Frame
 from tensorad.emit.c.names import Names, identifier
 from tensorad.emit.c.nests import NestWriter, braces, combined
 from tensorad.emit.formula import statement_text
@@ -38,6 +39,7 @@ class _Scope:
     givens: tuple[Index, ...] = ()  # the variables of the loops around
     known: tuple[Expr, ...] = ()
     wide: frozenset[str] = frozenset()  # the sums that a chunk keeps in a double
+    in_chunk: bool = False
 
     def within(self, givens: Sequence[Index], known: Sequence[Expr]) -> _Scope:
         return replace(self, givens=(*self.givens, *givens), known=(*self.known, *known))
@@ -50,6 +52,7 @@ class Kernel:
         self.context, self.buffers, self.prefix, self.single = schedule.context, schedule.buffers, prefix, single
         self.frame = Frame(schedule, single)
         self.functions: list[Function] = []
+        self._forms: dict[str, str] = {}
         self.joins: dict[str, dict[str, object]] = {}
         names, program = self.frame.view(), schedule.context.program
         self.body = self._sequence(schedule.body, _Scope(names))
@@ -59,6 +62,8 @@ class Kernel:
         return NestWriter(names, self.buffers, self.single).text(expr, lines)
 
     def _sequence(self, nodes: Sequence[Node], scope: _Scope) -> list[str]:
+        if len(nodes) > MAX_LINES and not scope.in_chunk:
+            return [self._part(nodes[start : start + MAX_LINES], scope) for start in range(0, len(nodes), MAX_LINES)]
         lines: list[str] = []
         for node in nodes:
             if isinstance(node, Nest):
@@ -69,6 +74,15 @@ class Kernel:
                 assert isinstance(node, Tiles)
                 lines += self._tiles(node, scope) if node.chunks is None else self._parallel(node, scope)
         return lines
+
+    def _part(self, nodes: Sequence[Node], scope: _Scope) -> str:
+        """Makes a function of some of a long sequence's nodes, and gives its call."""
+        givens = [scope.names.of(index) for index in scope.givens]
+        body = [f"{', '.join(f'(void){name}' for name in ('threads', *givens))};", *self._sequence(nodes, scope)]
+        parameters = [f"{self.prefix}_frame *f", "const ta_threads *threads", *(f"int64_t {name}" for name in givens)]
+        function = self.frame.names.fresh(f"{self.prefix}_part")
+        self.functions.append(Function(function, [], parameters, body, "TA_OUTLINE"))
+        return f"{function}({', '.join(['f', 'threads', *givens])});"
 
     def _nest(self, nest: Nest, scope: _Scope) -> str:
         names = self.frame.names.scope()
@@ -84,9 +98,14 @@ class Kernel:
             parameters.append(f"{'const ' * (name not in written)}{element} *restrict {names.of(name)}")
         function = self.frame.names.fresh(f"{self.prefix}_set_{identifier(nest.tasks[-1].tensor.name)}")
         qualifier = "TA_INLINE" if self.context.plan(*nest.tasks).cycles < BRIEF else "TA_OUTLINE"
-        self.functions.append(
-            Function(function, list(map(_formula, nest.tasks)), parameters or ["void"], body, qualifier)
-        )
+        if self.context.machine.compact:  # statements of one form share a function
+            form = _form([*parameters, *body], [names.of(thing) for thing in (*variables, *tensors)])
+            if self._forms.setdefault(form, function) == function:
+                self.functions.append(Function(function, [], parameters or ["void"], body, "TA_OUTLINE"))
+            function = self._forms[form]
+        else:
+            comment = list(map(_formula, nest.tasks))
+            self.functions.append(Function(function, comment, parameters or ["void"], body, qualifier))
         return f"{function}({', '.join(scope.names.of(thing) for thing in (*variables, *tensors))});"
 
     def _steps(self, steps: Steps, scope: _Scope) -> list[str]:
@@ -159,7 +178,7 @@ class Kernel:
             total = combined(tensor.reduction, tensor.kind, result, Text(f"{copies}[0]"), False)
             joins.append(f"if ({chunks} > 0) {result.code} = {total.code};")
 
-        body = [*before, *self._tiles(tiles, replace(scope, names=names, wide=frozenset(wide))), *after]
+        body = [*before, *self._tiles(tiles, replace(scope, names=names, wide=frozenset(wide), in_chunk=True)), *after]
         function = self.frame.names.fresh(f"{self.prefix}_chunk")
         self.functions.append(Function(function, [], ["const void *context", "int64_t chunk", "int worker"], body))
         handed = [f"{names.of(index)} = {outer.of(index)};" for index in scope.givens]
@@ -171,6 +190,12 @@ class Kernel:
         both = combined(tensor.reduction, tensor.kind, Text("total"), Text("term"), vectors).code
         self.joins[name] = {"element": ELEMENT_TYPES[tensor.kind], "vectors": vectors, "combined": both}
         return name
+
+
+def _form(lines: Sequence[str], parameters: Sequence[str]) -> str:
+    """The same for functions that differ only in the names of their parameters."""
+    positions = {name: f"#{position}" for position, name in enumerate(parameters)}
+    return re.sub(r"\w+", lambda word: positions.get(word[0], word[0]), "\n".join(lines))
 
 
 def _formula(task: Task) -> str:

@@ -6,10 +6,10 @@ import errno
 import re
 import signal
 import unicodedata
+from collections import ChainMap
 from collections.abc import Hashable
 
 from tensorad.ir.expr import Variable
-from tensorad.ir.program import fresh_name
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return co_yield compl
@@ -87,9 +87,11 @@ def status_prefix(function: str) -> str:
 class Names:
     """One C name for each thing, and a record of which things some piece of code has used."""
 
-    def __init__(self, taken: tuple[str, ...] = ()) -> None:
-        self._names: dict[Hashable, str] = {}
-        self._taken = set(taken)
+    def __init__(self, taken: tuple[str, ...] = (), outer: Names | None = None) -> None:
+        self._outer = outer
+        self._names: ChainMap[Hashable, str] = outer._names.new_child() if outer else ChainMap()
+        self._taken: ChainMap[str, None] = outer._taken.new_child() if outer else ChainMap()
+        self._taken.update(dict.fromkeys(taken))
         self._counts: dict[str, int] = {}
         self.used: dict[Hashable, None] = {}
 
@@ -106,13 +108,21 @@ class Names:
 
     def fresh(self, wanted: str) -> str:
         base = identifier(wanted)
-        self._counts[base] = count = self._counts.get(base, 0) + 1
-        name = fresh_name(base if count == 1 else f"{base}{'_' * base[-1].isdigit()}{count}", self._taken)
-        self._taken.add(name)
+        name = _numbered(base, self._first_free(base))
+        self._taken[name] = None
         return name
+
+    def _first_free(self, base: str) -> int:
+        count = self._counts.get(base) or (self._outer._first_free(base) if self._outer else 1)
+        while _numbered(base, count) in self._taken:
+            count += 1
+        self._counts[base] = count
+        return count
 
     def scope(self) -> Names:
         """For a function of its own: it sees these names, and what it adds to them stays its own."""
-        inner = Names(tuple(self._taken))
-        inner._names = dict(self._names)
-        return inner
+        return Names(outer=self)
+
+
+def _numbered(base: str, count: int) -> str:
+    return base if count == 1 else f"{base}{'_' * base[-1].isdigit()}{count}"

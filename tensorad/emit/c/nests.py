@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
 
 from tensorad.emit.c.expressions import CONJUNCTION, PRODUCT, SCALAR_TYPES, SUM, Expressions, Text, call, infix
 from tensorad.emit.c.names import Names
@@ -31,8 +32,8 @@ def combined(reduction: Reduction, kind: Kind, a: Text, b: Text, vectors: bool) 
 
 
 class NestWriter:
-    def __init__(self, names: Names, buffers: Mapping[str, Buffer], single: bool) -> None:
-        self.names, self.buffers, self.single = names, dict(buffers), single
+    def __init__(self, names: Names, buffers: dict[str, Buffer], single: bool) -> None:
+        self.names, self.buffers, self.single = names, ChainMap({}, buffers), single
 
     def expressions(self, *roots: Expr, vector: Index | None = None) -> Expressions:
         return Expressions(roots, self.names, self.buffers, self.single, vector)

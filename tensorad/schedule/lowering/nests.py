@@ -49,6 +49,7 @@ class _Lowering:
         self.tasks, self.buffers, self.context = nest.tasks, buffers, context
         self.plan = plan = context.plan(*nest.tasks)
         self.known = (*context.program.facts, *known)
+        self.splits = nest.is_deep or not context.machine.compact
         self.trips, self.middle = context.estimates.walk(nest.indices, nest.conditions)
         conditions = nest.conditions
         if plan.panel is not None:
@@ -67,7 +68,8 @@ class _Lowering:
         bounds = self.bounds
         masks = conjuncts(*bounds.masks, *(mask for task in self.tasks for mask in self._store_masks(task)))
         unroll = {index: self.plan.unroll[index] for index in self.plan.order if index in bounds.spans}
-        version = Version((*self.known, *bounds.own_ranges), masks, self._hopes(masks), unroll, {})
+        hopes = self._hopes(masks) if self.splits else ()
+        version = Version((*self.known, *bounds.own_ranges), masks, hopes, unroll, {})
         code = self._inside(0, version, bounds.tests)
         if self.plan.panel is None:
             return code
