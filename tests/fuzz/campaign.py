@@ -42,6 +42,7 @@ def features(schedule):
             yield from ["vectors"] * (plan.vector is not None) + ["panels"] * (plan.panel is not None)
             yield from ("register tiles" for i, count in plan.unroll.items() if count > 1 and i is not plan.vector)
             yield from ["fused nests"] * (len(node.tasks) > 1)
+            yield from ["guards within nests"] * any(map(node.guards, node.tasks))
             yield from ["transposes"] * (transposed_source(node.tasks[0], context) is not None)
     for name, buffer in schedule.buffers.items():
         yield from ["windows"] * bool(buffer.windows) + ["tile-sized buffers"] * bool(buffer.spans)

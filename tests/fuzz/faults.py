@@ -53,12 +53,14 @@ FAULTS = {
 
 
 def hunt(fault, limit):
-    """The number and the failure of the first case that shows the fault; None if none below the limit does."""
+    """The number and the failure of the first case that fails only with the fault; None if none below the limit."""
     compiled, planted = FAULTS[fault]
-    campaign = Campaign(sanitized=True)
-    with planted:
-        for first in range(0, limit, BATCH):
-            campaign.run(range(first, first + BATCH), compiled)
-            if campaign.failures:
-                return min(campaign.failures.items())
+    for first in range(0, limit, BATCH):
+        faulty, sound = Campaign(sanitized=True), Campaign(sanitized=True)
+        with planted:
+            faulty.run(range(first, first + BATCH), compiled)
+        for number, failure in sorted(faulty.failures.items()):
+            sound.run([number], compiled)
+            if number not in sound.failures:
+                return number, failure
     return None
