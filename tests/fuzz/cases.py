@@ -85,6 +85,7 @@ machines = st.builds(
     chunk_cycles=st.sampled_from((20_000, 5, 200)),
     max_chunks=st.sampled_from((48, 4)),
     short_of_memory=st.booleans(),
+    compact=st.sampled_from((False,) * 5 + (True,)),
 )
 classes = st.sampled_from((-2048, -96, -2048, -96, -2048, 3, -2048, 8, -300, 2, -2048, 17, -96, 1, -2048, 32, 5, 0, 13))
 
