@@ -119,9 +119,8 @@ def _linearized(
 
 
 class _Halves(NamedTuple):
-    forward: Executable
+    forward: Executable  # gives the results, then the hidden inputs of the linear half
     linear: Staged
-    kept: list[int]  # where the linear half's inputs are among the forward half's inputs and outputs
 
 
 class _Linearization:
@@ -162,14 +161,11 @@ class _Linearization:
 
             return (split_vjp if self.mode == "vjp" else split_jvp)(program, typical=typical, **self.options)
 
-        forward = staged.recipe.derive(lambda program: split(program).forward, ("forward half", label))
+        forward = staged.recipe.derive(lambda program: split(program).copying_forward(), ("forward half", label))
         linear = staged.recipe.derive(lambda program: split(program).linear, ("linear half", label))
-        kept = linear.program.inputs[: len(linear.program.inputs) - self.arguments.size]
-        names = forward.program.inputs + forward.program.outputs
+        hidden = len(linear.program.inputs) - self.arguments.size
         return _Halves(
-            Executable(forward, staged.backend),
-            Staged(linear, staged.backend, self.arguments, self.results, len(kept)),
-            [names.index(name) for name in kept],
+            Executable(forward, staged.backend), Staged(linear, staged.backend, self.arguments, self.results, hidden)
         )
 
     def _plan(self, call: Call) -> tuple[_Halves, Binding]:
@@ -187,10 +183,9 @@ class _Linearization:
         return plan
 
     def run(self, call: Call) -> tuple[Any, Staging]:
-        (forward, linear, kept), bound = self._plan(call)
+        (forward, linear), bound = self._plan(call)
         outputs = forward.run(call.values, call.sizes, call.dtype)
-        values, visible = (*call.values, *outputs), len(call.values) + self.staged.results.size
-        hidden = tuple([_copy(values[at]) if at < visible else values[at] for at in kept])
+        hidden = outputs[self.staged.results.size :]
         return self.staged.results.build(outputs), Staging(linear, hidden, bound.sizes, dtype=bound.dtype)
 
 

@@ -16,7 +16,8 @@ from tensorad.ir.build import linear_form
 from tensorad.ir.expr import Apply, Call, Const, Expr, Read, Size, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.order import recurrent_tensors
-from tensorad.ir.program import Program, SizeParameter, Tensor, reachable
+from tensorad.ir.program import Program, SizeParameter, Tensor, elementwise, fresh_indices, reachable
+from tensorad.optimize.draft import Draft
 from tensorad.optimize.inline import is_pointwise
 
 CHEAP = 12  # vector instructions an element, about what reading it back costs
@@ -33,6 +34,20 @@ class Split:
     forward: Program
     linear: Program
     kept: tuple[str, ...]
+    results: int  # how many outputs come before the residuals
+
+    def copying_forward(self) -> Program:
+        """`forward` with exactly the tensors `kept` after the outputs: copies, of those that the caller holds too."""
+        outputs = self.forward.outputs[: self.results]
+        draft, visible = Draft(self.forward), {*self.forward.inputs, *outputs}
+
+        def copy(tensor: Tensor) -> str:
+            at = fresh_indices(tensor.rank)
+            statement = elementwise(at, tensor.shape, tensor.read(at))
+            return draft.helper(f"{tensor.name}_kept", tensor.shape, tensor.kind, statement).name
+
+        kept = [copy(draft.tensors[name]) if name in visible else name for name in self.kept]
+        return draft.finish(outputs=(*outputs, *kept))
 
 
 def split_vjp(program: Program, wrt: Names = None, of: Names = None, typical: Mapping[str, int] | None = None) -> Split:
@@ -67,7 +82,7 @@ def _split(primal: Program, joint: Program, typical: Mapping[str, int] | None) -
     }
     keywords = tuple(SizeParameter(size.name, keyword=True) for size in joint.sizes)
     rest = replace(joint, sizes=keywords, inputs=(*kept, *seeds), outputs=results, tensors=tensors)
-    return Split(forward, rest, kept)
+    return Split(forward, rest, kept, len(primal.outputs))
 
 
 def _is_costly(tensor: Tensor) -> bool:
