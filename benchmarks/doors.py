@@ -23,7 +23,7 @@ import numpy as np
 from workloads import WORKLOADS
 
 import tensorad as ta
-from tensorad.executable import size_classes
+from tensorad.execution.executable import size_classes
 from tensorad.ir.program import stride_sizes
 
 LARGE_FROM_SECONDS = 5e-4  # below this, a framework's own cost for each call is most of the time

@@ -21,8 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorad.errors import ArgumentError
 from tensorad.ir.program import Program
-from tensorad.recipe import Recipe as Recipe
-from tensorad.runtime import cache, toolchain
+from tensorad.runtime import toolchain
 
 if TYPE_CHECKING:
     from tensorad.schedule.machine import Machine
@@ -41,11 +40,6 @@ def parse(text: str, file: str = "<string>") -> Program:
     from tensorad.frontend import text as frontend
 
     return _stage("parse", frontend.parse, text, file)
-
-
-def from_text(text: str, file: str = "<string>") -> Recipe:
-    """`parse`, through the disk cache."""
-    return Recipe(lambda: parse(text, file), cache.key("text", text, file))
 
 
 def source(program: Program, target: str, dtype: str = "float64") -> str:

@@ -13,7 +13,8 @@ from tensorad import pipeline
 from tensorad.api.staged import Call, Staged, Staging
 from tensorad.api.tree import LEAF, flatten, group
 from tensorad.errors import ArgumentError
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
+from tensorad.execution.recipe import Recipe
 from tensorad.frontend.source import read_source
 from tensorad.frontend.symbolic import Composite, Symbolic
 
@@ -195,7 +196,7 @@ class TextKernel(FixedKernel):
 
     def __init__(self, text: str, file: str, backend: str | None) -> None:
         self._origin = text, file, backend
-        recipe = pipeline.from_text(text, file)
+        recipe = Recipe.from_text(text, file)
         program = recipe.program
         results = LEAF if len(program.outputs) == 1 else group(*[LEAF] * len(program.outputs))
         staged = Staged(recipe, backend, group(*[LEAF] * len(program.inputs)), results)

@@ -13,9 +13,9 @@ from tensorad.api.layouts import Derivative, as_floating, split_aux
 from tensorad.api.staged import Call, Staged, Staging
 from tensorad.api.transforms import Argnums, Function, as_kernel, positions
 from tensorad.api.tree import LEAF, Tree, flatten, group, map_leaves
-from tensorad.binding import Binding
 from tensorad.errors import ArgumentError
-from tensorad.executable import Executable
+from tensorad.execution.binding import Binding
+from tensorad.execution.executable import Executable
 from tensorad.frontend.symbolic import Symbolic
 from tensorad.ir.program import Program
 

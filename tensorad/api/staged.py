@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tensorad.api.tree import Tree
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
+from tensorad.execution.recipe import Recipe
 from tensorad.frontend.symbolic import Symbolic
 from tensorad.ir.expr import Const, Expr, Kind, sizes, substitute
 from tensorad.ir.program import Program, Requirement
-from tensorad.pipeline import Recipe
 
 _T = TypeVar("_T")
 

@@ -18,13 +18,13 @@ from tensorad.api.kernel import Arguments, Kernel, Keywords, remember
 from tensorad.api.staged import Staged, Staging
 from tensorad.api.tree import LEAF, Static, Tree, flatten, is_number_list
 from tensorad.errors import ArgumentError
-from tensorad.executable import check_backend
+from tensorad.execution.executable import check_backend
+from tensorad.execution.recipe import Recipe
 from tensorad.frontend.symbolic import Example, Symbolic, example_of
 from tensorad.frontend.tracer.capture import traced
 from tensorad.frontend.tracer.trace import History, active, identifier
 from tensorad.frontend.tracer.tracing import Request, Traced, trace_function
 from tensorad.frontend.tracer.value import Tracer
-from tensorad.recipe import Recipe
 
 Function = Callable[..., Any]
 

@@ -18,13 +18,13 @@ from functools import partial
 
 import numpy as np
 
-from tensorad import binding
 from tensorad.cli import options as shared
 from tensorad.cli.arrays import given_arrays
 from tensorad.cli.console import duration_text, print_table, progress
 from tensorad.cli.derive import derived
 from tensorad.cli.samples import sample_arguments, sample_sizes
-from tensorad.executable import Executable
+from tensorad.execution import binding
+from tensorad.execution.executable import Executable
 from tensorad.runtime import host
 
 _SECONDS_PER_ROW = 0.5

@@ -13,7 +13,6 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping, Sequence
 
-from tensorad import sizes
 from tensorad.api.checking import check_grads
 from tensorad.api.kernel import FixedKernel, TextKernel
 from tensorad.cli import options as shared
@@ -22,10 +21,11 @@ from tensorad.cli.console import print_table, progress, shape_text
 from tensorad.cli.samples import sample_arguments, sample_sizes
 from tensorad.emit.formula import expression_text
 from tensorad.errors import DerivativeError
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
 from tensorad.frontend.ranges import InferredRange
 from tensorad.frontend.source import read_source
 from tensorad.frontend.text import explain
+from tensorad.ir import sizes
 from tensorad.ir.program import Program
 
 

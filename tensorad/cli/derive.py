@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorad.execution.recipe import Recipe
     from tensorad.ir.program import Program
-    from tensorad.recipe import Recipe
 
 # Gives the programs to emit, by the end of their names: {"vjp": ...} is emitted as `kernel_vjp`.
 Derivation = Callable[["Program", Sequence[str]], dict[str, "Program"]]

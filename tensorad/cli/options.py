@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from tensorad.errors import OptionError
 
 if TYPE_CHECKING:
+    from tensorad.execution.recipe import Recipe
     from tensorad.ir.program import Program
-    from tensorad.recipe import Recipe
 
 
 def add_kernel(parser: argparse.ArgumentParser) -> None:
@@ -70,10 +70,10 @@ def _sizes(text: str) -> list[tuple[str, int]]:
 
 
 def load_kernel(options: argparse.Namespace) -> Recipe:
-    from tensorad import pipeline
+    from tensorad.execution.recipe import Recipe
     from tensorad.frontend.source import read_source
 
-    return pipeline.from_text(read_source(options.kernel), options.kernel)
+    return Recipe.from_text(read_source(options.kernel), options.kernel)
 
 
 def chosen_sizes(program: Program, options: argparse.Namespace) -> dict[str, int]:

@@ -22,7 +22,7 @@ from tensorad.cli import options as shared
 from tensorad.cli.console import print_table, progress, shape_text
 from tensorad.cli.derive import derived
 from tensorad.errors import OptionError
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

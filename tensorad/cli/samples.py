@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorad import binding, sizes
 from tensorad.errors import BoundsError, ShapeError
-from tensorad.executable import Executable
+from tensorad.execution import binding
+from tensorad.execution.executable import Executable
+from tensorad.ir import sizes
 from tensorad.ir.build import all_of, at_most, equal
 from tensorad.ir.domain import satisfiable, witness
 from tensorad.ir.expr import Const, Expr, Kind, Size, reads, substitute

@@ -16,16 +16,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorad import binding, sizes
 from tensorad.cli import files, picture
 from tensorad.cli import options as shared
 from tensorad.cli.arrays import given_arrays
 from tensorad.cli.console import print_table, progress, shape_text
 from tensorad.cli.samples import sample_arguments, sample_sizes
 from tensorad.errors import OptionError
-from tensorad.executable import Executable
+from tensorad.execution import binding
+from tensorad.execution.executable import Executable
+from tensorad.execution.recipe import Recipe
+from tensorad.ir import sizes
 from tensorad.ir.expr import Kind
-from tensorad.recipe import Recipe
 from tensorad.runtime import memory
 from tensorad.sparse.coloring import color
 from tensorad.sparse.plan import Planner

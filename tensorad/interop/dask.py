@@ -18,14 +18,14 @@ import numpy as np
 from tensorad.api.kernel import Kernel
 from tensorad.api.layouts import Derivative
 from tensorad.api.staged import Staged
-from tensorad.binding import as_arrays, precision
 from tensorad.errors import ArgumentError, ShapeError, SplitError
+from tensorad.execution.binding import as_arrays, precision
+from tensorad.execution.recipe import Recipe
 from tensorad.frontend.symbolic import Example
 from tensorad.interop.arguments import prepare, stage, stand_in
 from tensorad.interop.chunking import Chunking, split_along
 from tensorad.interop.operation import Operation, Positions, Sizes
 from tensorad.ir.expr import Kind
-from tensorad.recipe import Recipe
 
 _FAN_IN = 8
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorad.binding import numpy_dtype
-from tensorad.executable import Executable
+from tensorad.execution.binding import numpy_dtype
+from tensorad.execution.executable import Executable
+from tensorad.execution.recipe import Recipe, fingerprint
 from tensorad.ir.expr import Kind
 from tensorad.ir.program import Program, SizeParameter
-from tensorad.recipe import Recipe, fingerprint
+from tensorad.ir.sizes import Shape, result_shapes
 from tensorad.runtime import cache
-from tensorad.sizes import Shape, result_shapes
 
 if TYPE_CHECKING:
     from tensorad.autodiff import Split

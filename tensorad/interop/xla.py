@@ -14,8 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tensorad.binding import Binding
 from tensorad.errors import AllocationError
+from tensorad.execution.binding import Binding
 from tensorad.interop.operation import Operation, Sizes
 from tensorad.runtime import cache, toolchain
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from tensorad.recipe import Recipe
+from tensorad.execution.recipe import Recipe
 from tensorad.runtime import memory, native, toolchain
 from tensorad.runtime.launcher import Launcher
 from tensorad.sparse.arrays import Array, Integers, Pattern, offsets

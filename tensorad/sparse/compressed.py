@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
+from tensorad.execution.recipe import Recipe
 from tensorad.ir.program import Program
-from tensorad.recipe import Recipe
 from tensorad.runtime import memory
 from tensorad.sparse.arrays import Array, offsets
 from tensorad.sparse.assembly import Assembly, Product, Route, source_codes

@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorad.execution.recipe import Recipe
 from tensorad.ir.build import in_range
 from tensorad.ir.expr import Expr, Index, Kind, Read, Size
 from tensorad.ir.program import Program, SizeParameter, Statement, fresh_indices, fresh_name
 from tensorad.optimize.estimate import Estimates
 from tensorad.optimize.temporaries import Temporaries
-from tensorad.recipe import Recipe
 from tensorad.sparse.arrays import Array, Integers, from_parts, joined, offsets, require_room
 from tensorad.sparse.assembly import Assembly, Product, Route, source_codes
 from tensorad.sparse.dependence import Link, footprint

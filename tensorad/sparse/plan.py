@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorad import binding
-from tensorad.binding import Binding
 from tensorad.errors import ArgumentError, OptionError
-from tensorad.executable import Executable
+from tensorad.execution import binding
+from tensorad.execution.binding import Binding
+from tensorad.execution.executable import Executable
+from tensorad.execution.recipe import Recipe
 from tensorad.ir.expr import Call, Kind, postorder
 from tensorad.ir.program import Program
-from tensorad.recipe import Recipe
 from tensorad.sparse.arrays import Array
 from tensorad.sparse.assembly import Assembly, Fill, Route, preparing
 from tensorad.sparse.compressed import cheapest_coloring, compressed_route

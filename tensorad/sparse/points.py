@@ -13,7 +13,7 @@ import numpy as np
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Read, Size, postorder
 from tensorad.ir.loops import Loop
 from tensorad.ir.program import Statement
-from tensorad.sizes import real_function
+from tensorad.ir.sizes import real_function
 from tensorad.sparse.arrays import Array, Integers, offsets
 from tensorad.sparse.dependence import nest
 

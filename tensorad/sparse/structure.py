@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from tensorad.binding import Binding
-from tensorad.executable import Executable
+from tensorad.execution.binding import Binding
+from tensorad.execution.executable import Executable
 from tensorad.sparse.arrays import Array, Integers, Pattern, from_pairs, joined, require_room
 from tensorad.sparse.dependence import Dependences, Link, footprint
 from tensorad.sparse.points import Count, Points, Scene

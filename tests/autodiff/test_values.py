@@ -6,7 +6,7 @@ from support.derivative_cases import CASES
 from support.differences import assert_all_close, check_both_modes, difference, is_floating, random_like, run
 
 from tensorad import autodiff
-from tensorad.sizes import solve
+from tensorad.ir.sizes import solve
 
 pytestmark = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 

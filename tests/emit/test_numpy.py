@@ -11,7 +11,7 @@ from support.random_statements import random_arguments, random_program
 
 from tensorad import autodiff
 from tensorad.ir.functions import FUNCTIONS, OPERATORS
-from tensorad.sizes import evaluate as evaluate_sizes
+from tensorad.ir.sizes import evaluate as evaluate_sizes
 
 
 def assert_agrees_with_adjoint(program, args, sizes=None):

@@ -15,7 +15,7 @@ from tensorad.frontend.text import parse
 from tensorad.ir.build import call, conjuncts, in_range, less, select
 from tensorad.ir.expr import Const, Index, Kind, Read, Size
 from tensorad.ir.program import Program, Reduction, SizeParameter, Statement, Tensor, elementwise
-from tensorad.sizes import solve
+from tensorad.ir.sizes import solve
 
 i, k, N = Index("i"), Index("k"), Size("N")
 

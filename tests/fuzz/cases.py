@@ -8,7 +8,7 @@ from fuzz.formulas import Formula, formulas
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
-from tensorad import sizes as solving
+from tensorad.ir import sizes as solving
 from tensorad.ir.expr import Kind
 from tensorad.schedule.machine import Machine
 

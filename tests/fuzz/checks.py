@@ -10,14 +10,14 @@ from support.differences import is_floating, pairing, random_like
 from support.interpreter import evaluate
 
 from tensorad import autodiff, pipeline
-from tensorad.binding import numpy_dtype
 from tensorad.emit.tdsl import emit_tdsl
 from tensorad.errors import BoundsError, ShapeError
+from tensorad.execution.binding import numpy_dtype
 from tensorad.ir.expr import Kind
 from tensorad.ir.program import stride_sizes
+from tensorad.ir.sizes import solve
 from tensorad.optimize.complex import split_complex
 from tensorad.schedule.scheduler import schedule
-from tensorad.sizes import solve
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 INTERPRETED_POINTS, COMPILED_POINTS = 100, 40_000

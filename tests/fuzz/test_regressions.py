@@ -4,16 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
-from support.reprint import assert_reprints
 from fuzz.batches import SANITIZED, Build, kernel_source, run_batch
-
 from fuzz.campaign import Campaign
 from fuzz.cases import Case
 from fuzz.formulas import Formula
+from support.reprint import assert_reprints
+
 from tensorad import autodiff, pipeline
+from tensorad.ir.sizes import solve
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
-from tensorad.sizes import solve
 
 rng = np.random.default_rng(0)
 

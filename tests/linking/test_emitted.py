@@ -9,7 +9,7 @@ from support import linked
 
 from tensorad import autodiff, pipeline
 from tensorad.emit.c.files import FAST_FLAGS
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts allocations with the GNU linker's --wrap")
 

@@ -7,7 +7,7 @@ import pytest
 
 from tensorad import pipeline
 from tensorad.errors import ArgumentError, ShapeError
-from tensorad.executable import Executable, size_classes
+from tensorad.execution.executable import Executable, size_classes
 
 
 def executable(text):

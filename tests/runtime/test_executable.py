@@ -12,7 +12,8 @@ from support import processes
 
 from tensorad import pipeline
 from tensorad.errors import AllocationError, ArgumentError, BoundsError, ShapeError
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
+from tensorad.execution.recipe import Recipe
 from tensorad.runtime import launcher
 
 SCALE = "input X[M,N], a\nY[i,j] = a*X[i,j]\ns = sum_{i,j} X[i,j]\noutput Y, s"
@@ -24,7 +25,7 @@ needs_launcher = pytest.mark.skipif(not launcher.is_buildable(), reason="needs P
 
 
 def executable(text, backend="c"):
-    return Executable(pipeline.from_text(text), backend)
+    return Executable(Recipe.from_text(text), backend)
 
 
 def unaligned(array):
@@ -194,8 +195,8 @@ def test_without_pythons_headers_calls_are_still_right():
     script = """
         import sysconfig
         sysconfig.get_path = lambda name: "/no/such/folder"
-        from tensorad import executable, pipeline
-        kernel = executable.Executable(pipeline.from_text("y = 2*x"), "c")
+        from tensorad.execution import executable, recipe
+        kernel = executable.Executable(recipe.Recipe.from_text("y = 2*x"), "c")
         print(*kernel(1.0), *kernel(2.0), kernel.repeat(2.0))
     """
     assert processes.run(script) == "2.0 4.0 None"

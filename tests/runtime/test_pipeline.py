@@ -7,7 +7,7 @@ from support import processes
 
 from tensorad import pipeline
 from tensorad.errors import ArgumentError
-from tensorad.recipe import Recipe, fingerprint
+from tensorad.execution.recipe import Recipe, fingerprint
 
 CUSTOM = "def f(r) = r*r\ndef diff(f(r), r) = {}\ns = sum_i f(x[i])"
 
@@ -44,11 +44,11 @@ def test_fingerprints_tell_programs_apart():
 def test_a_fingerprint_is_the_same_after_pickling_and_in_another_process():
     text = CUSTOM.format("f(r) + 1") + "\ny[i] = s*x[i+1] if x[i] > 0 else 0"
     program = pipeline.parse(text)
-    script = f"from tensorad import pipeline, recipe; print(recipe.fingerprint(pipeline.parse({text!r})))"
+    script = f"from tensorad.execution import recipe as r; print(r.fingerprint(r.Recipe.from_text({text!r}).program))"
     assert fingerprint(program) == fingerprint(pickle.loads(pickle.dumps(program))) == processes.run(script)
 
 
 def test_a_program_with_a_long_user_function_goes_through_the_cache():
     body = " + ".join(f"sin({k}*r)" for k in range(1, 1500))
     text = f"def f(r) = {body}\ndef diff(f(r), r) = f(r)\ny[i] = f(x[i])"
-    assert fingerprint(pipeline.from_text(text).program) == fingerprint(pipeline.from_text(text).program)
+    assert fingerprint(Recipe.from_text(text).program) == fingerprint(Recipe.from_text(text).program)

@@ -5,10 +5,10 @@ import math
 from tensorad import autodiff, pipeline
 from tensorad.ir import expr
 from tensorad.ir.order import components
+from tensorad.ir.sizes import evaluate
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
 from tensorad.schedule.tree import Nest, Steps, Tiles, walk
-from tensorad.sizes import evaluate
 
 AVX512 = Machine(vector_bytes=64, registers=32)
 GRAVITY = "input R[N,3]\nE = sum_{i, j < i} rsqrt(sum_d (R[i,d] - R[j,d])^2 + 0.01)"

@@ -13,7 +13,7 @@ from support.sparse_cases import HESSIANS, JACOBIANS, arguments, assert_equal_ma
 
 import tensorad as ta
 from tensorad.cli import main
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
 from tensorad.runtime import toolchain
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from support.interpreter import evaluate
 
 from tensorad.errors import CompileError
 from tensorad.frontend.text import parse
-from tensorad.sizes import solve
+from tensorad.ir.sizes import solve
 
 
 def run_program(program, *args, **sizes):

@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from tensorad.executable import Executable
+from tensorad.execution.executable import Executable
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

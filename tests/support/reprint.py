@@ -1,12 +1,12 @@
 """Printing a program, compiling the text, and comparing the two with the interpreter."""
 
 import numpy as np
-
 from support.interpreter import evaluate
-from tensorad import sizes
+
 from tensorad.autodiff import lower
 from tensorad.emit.tdsl import emit_tdsl
 from tensorad.frontend.text import parse
+from tensorad.ir import sizes
 from tensorad.ir.expr import Kind
 
 

@@ -13,7 +13,7 @@ from tensorad.frontend.tracer.trace import Trace, current
 from tensorad.frontend.tracer.value import Tracer, from_tensor, tensor_of
 from tensorad.ir.expr import Const, Expr, Kind, Size
 from tensorad.ir.program import Program
-from tensorad.sizes import solve
+from tensorad.ir.sizes import solve
 
 
 def inline(program: Program, values: Sequence[Any], sizes: Mapping[str, Any], specialised: bool) -> list[Tracer]:

@@ -25,7 +25,7 @@ from tensorad.frontend.tracer.recorder import Recorder, Step
 from tensorad.ir import build
 from tensorad.ir.expr import Const, Expr, Kind, Read, Size, reads, sizes, substitute
 from tensorad.ir.program import Tensor
-from tensorad.sizes import evaluate
+from tensorad.ir.sizes import evaluate
 
 if TYPE_CHECKING:
     from tensorad.frontend.builder import Builder

@@ -18,7 +18,7 @@ from tensorad.frontend.tracer.watch import Watch
 from tensorad.ir import build
 from tensorad.ir.expr import Expr, Size
 from tensorad.ir.program import Program
-from tensorad.sizes import evaluate, solve
+from tensorad.ir.sizes import evaluate, solve
 
 # Takes the values that the function can reach, its traced arguments and its sizes; gives flat results and a note.
 Body = Callable[[Sequence[Any], Sequence[Tracer], Mapping[str, Any]], tuple[Sequence[Any], Any]]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tensorad.errors import AllocationError, ArgumentError, ShapeError
 from tensorad.ir.expr import Kind
 from tensorad.ir.program import Program, Tensor
-from tensorad.sizes import Shape, result_shapes, solve
+from tensorad.ir.sizes import Shape, result_shapes, solve
 
 _DTYPES: dict[str, tuple[np.dtype[Any], ...]] = {  # by Kind
     "float32": tuple(map(np.dtype, ("bool", "int64", "float32", "complex64"))),

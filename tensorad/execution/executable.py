@@ -13,15 +13,16 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorad import binding, pipeline
-from tensorad.binding import Binding
+from tensorad import pipeline
 from tensorad.errors import AllocationError, ArgumentError, BoundsError
+from tensorad.execution import binding
+from tensorad.execution.binding import Binding
+from tensorad.execution.recipe import Recipe, fingerprint
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, stride_sizes
-from tensorad.recipe import Recipe, fingerprint
+from tensorad.ir.sizes import Shape
 from tensorad.runtime import host, memory, native, toolchain
 from tensorad.runtime.launcher import Launcher
-from tensorad.sizes import Shape
 
 T = TypeVar("T")
 Results = tuple[Any, ...]

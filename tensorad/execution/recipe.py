@@ -10,6 +10,7 @@ import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tensorad import pipeline
 from tensorad.ir.expr import Call, Expr, UserFunction, postorder
 from tensorad.ir.program import Program
 from tensorad.runtime import cache
@@ -28,6 +29,10 @@ class Recipe:
         recipe = Recipe(lambda: program, fingerprint(program))
         recipe._program = program
         return recipe
+
+    @staticmethod
+    def from_text(text: str, file: str = "<string>") -> Recipe:
+        return Recipe(lambda: pipeline.parse(text, file), cache.key("text", text, file))
 
     @property
     def program(self) -> Program:
