@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensorad.errors import CompileError, Span
+from tensorad.frontend import lowering
 from tensorad.frontend.bounds import Doubt, check_bounds
 from tensorad.frontend.demand import demands
 from tensorad.frontend.draft import Draft
@@ -19,7 +20,7 @@ from tensorad.frontend.sizes import SizeTable
 from tensorad.frontend.splice import bind_sizes, renamed
 from tensorad.frontend.surface import Definition
 from tensorad.ir import expr
-from tensorad.ir.build import nonnegative, number, to_float
+from tensorad.ir.build import all_of, negate, nonnegative, number, split_guard, to_float
 from tensorad.ir.expr import Const, Expr, Kind, Size
 from tensorad.ir.order import CycleError, components, evaluation_order
 from tensorad.ir.program import Program, Reduction, Requirement, SizeParameter, Tensor, elementwise, fresh_indices
@@ -34,10 +35,12 @@ class Builder:
         self._tensors: dict[str, Tensor] = {}
         self._inputs: list[str] = []
         self._taken: set[str] = set()
+        self._rounded: set[str] = set()  # real tensors of whole numbers
         self._uses: Counter[str] = Counter()
         self._definitions: dict[str, Ranges] = {}
         self._doubts: dict[str, dict[str, list[Doubt]]] = {}  # by definition, then by the name of the check
         self._spliced_checks: dict[str, Sequence[str]] = {}  # each with the outputs of the program that it came from
+        self._stated_checks: dict[str, Tensor] = {}  # by the tensor that must be true
         self._spliced_arguments: set[str] = set()
 
     # Names and sizes
@@ -64,6 +67,20 @@ class Builder:
 
     def require(self, condition: Expr, message: str, span: Span | None = None) -> None:
         self._sizes.require(condition, message, span)
+
+    def require_of_data(self, definition: Definition, note: str) -> None:
+        """A scalar that must be true when the kernel runs. A `min_` is checked term by term, to name the culprit."""
+        (tensor,) = self.define(definition)
+        whole = [elementwise((), (), tensor.read(()))]
+        statements = []
+        for statement in tensor.statements if tensor.reduction is Reduction.MIN else whole:
+            guard, value = split_guard(statement.body)
+            holds = all_of(guard, lowering.condition(value))
+            culprits = (node for node in expr.postorder(holds) if node.kind is Kind.INT and node.has_reads)
+            statements.append(replace(statement.where(negate(holds)), body=next(culprits, Const(0))))
+        name = self.fresh(f"{tensor.name}_check")
+        check = Tensor(name, (), Kind.INT, tuple(statements), Reduction.FAULT, generated=True, note=note)
+        self._stated_checks[tensor.name] = self._add(check)
 
     def agree(self, first: Expr, second: Expr, message: str, span: Span | None = None) -> Expr:
         """Makes sure that two extents are equal, and gives that extent."""
@@ -94,7 +111,7 @@ class Builder:
     def define(self, *definitions: Definition) -> list[Tensor]:
         """Tensors that may read each other, in any order, and any that exist already."""
         self.reserve([definition.name for definition in definitions])
-        drafts = {definition.name: Draft(definition, self._sizes) for definition in definitions}
+        drafts = {definition.name: Draft(definition, self._sizes, self._rounded) for definition in definitions}
         needs = {name: [element.tensor for element in draft.elements] for name, draft in drafts.items()}
         for names in components(drafts, needs.__getitem__):
             recurrence = frozenset(names if len(names) > 1 or names[0] in needs[names[0]] else ())
@@ -121,6 +138,8 @@ class Builder:
             self._add(tensor)
         for ranges in all_ranges:
             self._definitions[ranges.draft.definition.name] = ranges
+            if ranges.draft.is_rounded(ranges.draft.definition.body):
+                self._rounded.add(ranges.draft.definition.name)
             if doubts := check_bounds(ranges):
                 self._doubts[ranges.draft.definition.name] = {
                     self.fresh(f"{e.tensor}_check"): doubts[e] for e in doubts
@@ -152,19 +171,17 @@ class Builder:
     def _cycle(self, tensors: Sequence[Tensor]) -> CycleError | None:
         facts = self._sizes.facts(*(extent for tensor in tensors for extent in tensor.shape))
         requirements = tuple(Requirement(fact, "") for fact in facts)
-        members = {tensor.name: self._as_reader(tensor) if tensor.derivative else tensor for tensor in tensors}
+        members = {tensor.name: tensor for tensor in tensors}
+        for tensor in tensors:
+            if tensor.derivative:
+                of = tensor.derivative[0]
+                members[tensor.name] = _as_reader(tensor, members[of] if of in members else self.tensor(of))
         group = Program(self.name, (), (), (), members, requirements)
         try:
             evaluation_order(group.map_exprs(self._sizes.current) if self._sizes.has_aliases else group)
         except CycleError as error:
             return error
         return None
-
-    def _as_reader(self, derivative: Tensor) -> Tensor:
-        """For the order of evaluation, the derivative of an element needs that element."""
-        of, indices = self.tensor(derivative.dependencies[0]), fresh_indices(derivative.rank)
-        statement = elementwise(indices, derivative.shape, of.read(indices[: of.rank]))
-        return replace(derivative, statements=(statement,), derivative=None)
 
     def _copy(self, source: Tensor, wanted: str, kind: Kind) -> Tensor:
         indices = fresh_indices(source.rank)
@@ -219,7 +236,7 @@ class Builder:
             tensors[tensor.name] = replace(tensor, generated=False)
             results[tensor.name] = None
         program = Program(self.name, (), (), tuple(results), tensors, self._sizes.requirements)
-        computed = program.ancestors(results) - given
+        computed = program.ancestors((*results, *self._stated_checks)) - given
         checks = {check.name: check for check in self._checks(computed, results)}
         tensors |= checks
         live = program.ancestors((*results, *checks))
@@ -234,6 +251,7 @@ class Builder:
 
     def _checks(self, computed: Collection[str], results: Collection[str]) -> Iterator[Tensor]:
         """The FAULT tensors for the reads that these tensors make."""
+        yield from self._stated_checks.values()
         for name, outputs in self._spliced_checks.items():
             if any(output in computed for output in outputs):
                 yield self._tensors[name]
@@ -250,6 +268,13 @@ class Builder:
         return [each for ranges in self._definitions.values() for each in ranges.report()]
 
 
+def _as_reader(derivative: Tensor, of: Tensor) -> Tensor:
+    """For the order of evaluation, the derivative of an element needs that element."""
+    indices = fresh_indices(derivative.rank)
+    statement = elementwise(indices, derivative.shape, of.read(indices[: of.rank]))
+    return replace(derivative, statements=(statement,), derivative=None)
+
+
 def _cycle_error(cycle: CycleError, drafts: Sequence[Draft]) -> CompileError:
     offending = {dependence.read.tensor for dependence in cycle.dependences}
     exact = {dependence.read for dependence in cycle.dependences}
@@ -263,7 +288,7 @@ def _cycle_error(cycle: CycleError, drafts: Sequence[Draft]) -> CompileError:
     listing = ", ".join(steps[:8]) + ", ..." * (len(steps) > 8)
     draft, element = reads[0]
     if any(arg.has_reads for draft, element in reads for arg in draft.values[element].args):
-        hint = "say that the element comes earlier, as in `sum_{j < i | parent[i] == j} h[j]`"
+        hint = "say that the element comes earlier, as in `h[parent[i]] if parent[i] < i else 0`"
     elif not draft.definition.ranges:
         hint = "a name is defined once, and cannot be updated: give the new value a new name"
     else:

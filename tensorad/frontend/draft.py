@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,12 +24,15 @@ from tensorad.frontend.surface import (
     Var,
     subterms,
 )
-from tensorad.ir.build import select
-from tensorad.ir.expr import Expr, Index, Kind, Read, ordered
+from tensorad.ir.build import call, select, to_int
+from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, ordered, postorder, rewrite
 from tensorad.ir.program import Reduction, Tensor, fresh_name
 
 MAX_INDICES = 32
 """How many indices may be in scope at once."""
+
+_EXACT_ON_INTEGERS = frozenset({"eq", "ne", "floordiv", "mod", "int"})
+_KEEP_WHOLE = (Reduction.SUM, Reduction.MAX, Reduction.MIN)
 
 Composite = Pad | Reduce | Derivative
 
@@ -44,10 +47,14 @@ class Access:
 
 
 class Draft:
-    """`values` has each term's expression, with stand-ins for what needs shapes until `Flattening` has run."""
+    """`values` has each term's expression, with stand-ins for what needs shapes until `Flattening` has run.
 
-    def __init__(self, definition: Definition, sizes: SizeTable) -> None:
-        self.definition, self.sizes = definition, sizes
+    `rounded` names the real tensors that hold whole numbers, as `cell[n] = floor(x[n])` does. They serve as integers.
+    """
+
+    def __init__(self, definition: Definition, sizes: SizeTable, rounded: Container[str]) -> None:
+        self.definition, self.sizes, self._rounded = definition, sizes, rounded
+        self._rounded_reads: set[Expr] = set()
         roots = (*(bound for each in definition.ranges for bound in each.upper), definition.body)
         self.terms = list(subterms(*roots))
         self.elements = [node for node in self.terms if isinstance(node, Element)]
@@ -98,7 +105,9 @@ class Draft:
     def lower(self, tensors: Mapping[str, Tensor], composite: Callable[[Composite], Expr]) -> None:
         values = self.values
         for node in self.terms:
-            if isinstance(node, Operation | Invoke):
+            if isinstance(node, Operation) and node.op in _EXACT_ON_INTEGERS:
+                values[node] = lowering.apply(node, self._integral_args(node))
+            elif isinstance(node, Operation | Invoke):
                 values[node] = lowering.apply(node, values)
             elif isinstance(node, Value):
                 values[node] = self.sizes.current(node.expr)
@@ -109,6 +118,29 @@ class Draft:
             else:
                 assert isinstance(node, Composite)
                 values[node] = composite(node)
+            if self._reads_whole_reals(node):
+                self._rounded_reads.add(values[node])
+
+    def integral(self, node: Term) -> Expr:
+        """The term's value, in a form that shows it to be whole if the rounded tensors that it reads make it so."""
+        value = self.values[node]
+        if value.kind is not Kind.REAL or not self._rounded_reads:
+            return value
+        shown = rewrite(value, lambda part: call("floor", part) if part in self._rounded_reads else None)
+        return value if to_int(shown) is None else shown
+
+    def is_rounded(self, node: Term) -> bool:
+        """Whether the term is a real that rounding has made whole."""
+        whole = to_int(self.integral(node)) if self.values[node].kind is Kind.REAL else None
+        return whole is not None and any(isinstance(part, Apply) and part.op == "int" for part in postorder(whole))
+
+    def _reads_whole_reals(self, node: Term) -> bool:
+        if isinstance(node, Reduce) and node.reduction in _KEEP_WHOLE and self.values[node].kind is Kind.REAL:
+            return self.values[node.body].kind <= Kind.INT or self.is_rounded(node.body)
+        return isinstance(node, Element) and node.tensor in self._rounded
+
+    def _integral_args(self, node: Term) -> dict[Term, Expr]:
+        return {arg: self.integral(arg) for arg in node.args}
 
     def _read(self, element: Element, tensor: Tensor) -> Read:
         if len(element.args) != tensor.rank:
@@ -116,7 +148,7 @@ class Draft:
             message = f"{tensor.name} takes {takes}, but has {len(element.args) or 'none'} here"
             example = f"{tensor.name}[{','.join('ijklmnpq'[: tensor.rank])}]" if tensor.rank else tensor.name
             raise CompileError(message, self.span(element), f"write {example}" if tensor.rank <= 8 else "")
-        return tensor.read(lowering.subscripts(element, self.values))
+        return tensor.read(lowering.subscripts(element, self._integral_args(element)))
 
     def _stand_in(self, node: Composite) -> Expr:
         name, indices = f"?{id(node)}", ordered(self.index[var] for var in node.free)
@@ -134,8 +166,7 @@ class Draft:
             if len(node.ranges) != 1:
                 raise CompileError(f"{reduction.value}_ takes one index", self.span(node))
             return Kind.INT
-        # A product of integers, such as a factorial, soon overflows.
-        return max(body.kind, Kind.INT if reduction in (Reduction.SUM, Reduction.MAX, Reduction.MIN) else Kind.REAL)
+        return max(body.kind, node.least_kind)
 
     @cached_property
     def scopes(self) -> dict[Term, list[Scope]]:

@@ -75,7 +75,8 @@ class Flattening:
         return select(present, read, self.draft.values[node.fill])
 
     def _derivative(self, node: Derivative) -> Expr:
-        of, by = self.ranges.tensor(node.of.tensor), self.ranges.tensor(node.by.tensor)
+        of = self.ranges.tensor(node.of.tensor) if isinstance(node.of, Element) else self._nested[node.of][0]
+        by = self.ranges.tensor(node.by.tensor)
         if by.kind < Kind.REAL:
             message = f"cannot differentiate by {by.name}, which is {by.kind.name.lower()}"
             raise CompileError(message, self.draft.span(node.by), "only real and complex tensors have derivatives")

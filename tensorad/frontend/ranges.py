@@ -133,7 +133,7 @@ class Ranges:
             yield InferredRange(self.draft.definition.name, var.name, end, reason, self.draft.span(var))
 
     def _bound(self, bound: Term) -> Expr:
-        return lowering.whole(self.draft.values[bound], "a bound", self.draft.span(bound))
+        return lowering.whole(self.draft.integral(bound), "a bound", self.draft.span(bound))
 
     def _capped(self, each: Range, limits: Limits) -> Limits:
         """An index whose bounds depend on data stays within an axis that it subscripts, or else the call fails."""

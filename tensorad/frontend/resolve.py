@@ -302,20 +302,19 @@ class Resolver:
             hint = f"over an index, write {name}_i x[i]" if most == _MANY else ""
             raise self.error(f"{name} takes {takes}, but is given {count}", node, hint)
         args = yield from self._all(node.children[1:], context)
-        if function is not None and context.is_shallow:
+        if context.is_shallow:
             return Term(args)
         if function is not None:
             return (yield from (self._invoke if function.partials else self._inline)(node, args, context))
         if name not in ("pad", "diff"):
             return self._operation(name, args, node, context)
-        elements = [arg for arg in args[: 1 if name == "pad" else 2] if isinstance(arg, Element)]
         if name == "pad" and isinstance(args[0], Element):
-            return Pad(elements[0], args[1] if args[1:] else 0, self.span(node))
-        if len(elements) == 2:
-            return Derivative(elements[0], elements[1], self.span(node))
-        example = "pad(X[i-1])" if name == "pad" else "diff(E, X[i])"
+            return Pad(args[0], args[1] if args[1:] else 0, self.span(node))
+        if name == "diff" and isinstance(args[1], Element):
+            return Derivative(args[0], args[1], self.span(node))
+        what, example = ("pad applies to", "pad(X[i-1])") if name == "pad" else ("diff is taken by", "diff(E, X[i])")
         hint = f"give the expression a name in a statement of its own, and write {example}"
-        raise self.error(f"{name} applies to elements of tensors, not to expressions", node, hint)
+        raise self.error(f"{what} elements of tensors, not expressions", node, hint)
 
     def _body(self, formula: Formula, args: Sequence[Term], captured: Mapping[str, Term]) -> Steps[Term]:
         return (

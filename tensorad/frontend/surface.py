@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tensorad.errors import Span
-from tensorad.ir.build import lift
+from tensorad.ir.build import TRUE, lift
 from tensorad.ir.expr import Expr, Kind, Number, UserFunction
 from tensorad.ir.program import Reduction
 
@@ -111,13 +111,14 @@ class Pad(Term):
 
 
 class Derivative(Term):
-    """The derivative of one element by another."""
+    """The derivative of a term by an element. A formula is stored first, as a sum over no indices."""
 
     __slots__ = ("by", "of")
 
-    def __init__(self, of: Element, by: Element, span: Span | None = None) -> None:
-        super().__init__((of, by), span)
-        self.of, self.by = of, by
+    def __init__(self, of: Term, by: Element, span: Span | None = None) -> None:
+        self.of = of if isinstance(of, Element | Reduce) else Reduce(Reduction.SUM, (), of, span=of.span)
+        self.by = by
+        super().__init__((self.of, by), span)
 
 
 class Range:
@@ -146,6 +147,14 @@ class Reduce(Term):
         super().__init__((*(bound for each in self.ranges for bound in (*each.lower, *each.upper)), where, body), span)
         self.where, self.body = self.args[-2:]
         self.free -= {each.var for each in self.ranges}
+
+    @property
+    def least_kind(self) -> Kind:
+        """Its kind over integers. A product soon overflows, and the extreme of a selection may be infinite."""
+        if self.reduction in (Reduction.MAX, Reduction.MIN):
+            takes_all = isinstance(self.where, Value) and self.where.expr is TRUE
+            return Kind.INT if takes_all and not any(bound.free for bound in self.args[:-2]) else Kind.REAL
+        return Kind.INT if self.reduction in (Reduction.SUM, Reduction.ARGMAX, Reduction.ARGMIN) else Kind.REAL
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,9 +62,17 @@ class _Kernel:
             self.resolver.check_function(name)
         definitions = [self.resolver.definition(statement) for statement in file.definitions.values()]
         self._declare_undeclared_inputs(definitions, axes)
+        on_data = []
         for statement in file.requirements:
-            self._require(statement)
+            term = self.resolver.term(statement.children[0], Context(position="bound"))
+            if any(isinstance(node, Element | Reduce) for node in subterms(term)):
+                on_data.append((statement.children[0], term))
+            else:
+                self._require(statement)
         builder.define(*definitions)
+        for node, term in on_data:
+            definition = Definition(builder.fresh("required"), [], term, file.span(node), generated=True)
+            builder.require_of_data(definition, f"the data in `require {text_of(file.source, node)}`")
         return builder.finish(self._outputs())
 
     def _in_sizes(self, node: Node) -> Expr:

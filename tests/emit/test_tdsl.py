@@ -113,7 +113,7 @@ def test_the_adjoint_of_a_convolution():
     ],
 )
 def test_deltas_are_solved(text, adjoint):
-    assert equations(vjp(parse(text))) == [adjoint]
+    assert [line for line in equations(vjp(parse(text))) if not line.startswith("require")] == [adjoint]
 
 
 def test_the_published_example_gets_its_published_bounds():

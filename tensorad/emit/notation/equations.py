@@ -22,10 +22,11 @@ from tensorad.emit.notation.reads import Checks, Use, is_inferred
 from tensorad.emit.notation.sharing import Sharing
 from tensorad.emit.notation.tree import ZERO
 from tensorad.frontend.sizes import unclamped
-from tensorad.ir.build import FALSE, TRUE, conjuncts, in_range, linear_form, split_coefficient
+from tensorad.ir.build import FALSE, TRUE, all_of, conjuncts, in_range, linear_form, negate, split_coefficient
 from tensorad.ir.delta import gather, natural_indices
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, UserFunction, reads, substitute
+from tensorad.ir.loops import UnboundedError, bounded_order
 from tensorad.ir.order import recurrent_tensors, tensor_components
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_indices, fresh_name
 from tensorad.optimize.inline import compared_tensors, inline, is_copy
@@ -56,7 +57,8 @@ def document(program: Program) -> Document:
     sharing = Sharing(program)
     program = inline(sharing.in_statements(), lambda tensor, _: tensor.generated and is_copy(tensor))
     checks = Checks(program)
-    program = program.without_checks()
+    live = program.pruned().tensors.values()  # with what only the checks read, since they may have to be stated
+    program = replace(program, tensors={t.name: t for t in live if t.reduction is not Reduction.FAULT})
     program = program.with_tensors(solved(tensor, program.facts) for tensor in program.defined)
     return _Equations(program, checks, own_indices).document(sharing)
 
@@ -86,9 +88,14 @@ class _Equations(Translator):
         program, scope = self.program, Scope()
         equations: dict[str, tree.Equation] = {}
         inputs = set(program.inputs)
-        while self.needed:
-            if (name := self.needed.pop()) not in equations and name not in inputs:
-                equations[name] = self._equation(program.tensors[name])
+        on_data = []
+        while True:
+            while self.needed:
+                if (name := self.needed.pop()) not in equations and name not in inputs:
+                    equations[name] = self._equation(program.tensors[name])
+            if (check := self.checks.take_unstated_check()) is None:
+                break
+            on_data.append(self._requirement(check))
         functions: list[list[tree.Equation]] = []
         while len(functions) < len(self.names.functions):
             functions.append(self._function(self.names.functions[len(functions)], sharing))
@@ -96,12 +103,23 @@ class _Equations(Translator):
         return Document(
             tuple(tree.Name(self.names.tensor(t.name), self.nodes(t.shape, scope), t.kind) for t in declared),
             tuple((self.names.size(size.name), size.default) for size in program.sizes if size.keyword),
-            self.nodes(self.checks.unstated_facts(), scope),
+            (*self.nodes(self.checks.unstated_facts(), scope), *reversed(on_data)),
             tuple(equation for group in reversed(functions) for equation in group),
             tuple(equations[name] for group in tensor_components(program) for name in group if name in equations),
             tuple(map(self.names.tensor, program.outputs)),
             frozenset(self.names.taken),
         )
+
+    def _requirement(self, check: Statement) -> tree.Node:
+        """`min_n (0 <= id[n] < V)`, which is true where the check passes."""
+        self.recurrence, scope = None, Scope(self.program.facts)
+        if not check.indices:
+            return self.node(negate(all_of(*check.conditions)), scope)
+        indices = self._open(check.indices)
+        conditions = _at(check, (), indices).conditions
+        failure = next((c for c in reversed(conditions) if _is_bounded(indices, conditions, but=c)), TRUE)
+        domain = [condition for condition in conditions if condition is not failure]
+        return self._reduce(Reduction.MIN, indices, domain, negate(failure), scope)
 
     def _function(self, function: UserFunction, sharing: Sharing) -> list[tree.Equation]:
         self.parameters = {}
@@ -257,6 +275,14 @@ def _at(statement: Statement, subscripts: Sequence[Expr], inner: Sequence[Index]
     changes = {old: new for old, new in pairs if old is not new}
     moved = statement.map(lambda expr: substitute(expr, changes)) if changes else statement
     return replace(moved, subscripts=(), indices=tuple(inner))
+
+
+def _is_bounded(indices: Sequence[Index], conditions: Sequence[Expr], but: Expr) -> bool:
+    try:
+        bounded_order(indices, [condition for condition in conditions if condition is not but])
+    except UnboundedError:
+        return False
+    return True
 
 
 def _combined(reduction: Reduction, terms: Sequence[tree.Node]) -> tree.Node:

@@ -23,9 +23,12 @@ class Checks:
         self._facts = dict.fromkeys(conjuncts(*(requirement.condition for requirement in program.requirements)))
         self._derived: dict[Expr, None] = {}
         self._by_tensors: dict[frozenset[str], list[Statement]] = defaultdict(list)
+        self._unstated: dict[Statement, None] = {}
         for tensor, statement in program.statements():
             if tensor.reduction is Reduction.FAULT:
                 self._by_tensors[_tensors_in(statement.body)].append(statement)
+                if statement.reads:
+                    self._unstated[statement] = None
 
     def is_safe(self, read: Read, shape: Sequence[Expr], known: Sequence[Expr]) -> bool:
         """Whether the read is in bounds, or else the call fails anyway."""
@@ -36,7 +39,11 @@ class Checks:
         )
 
     def note_unpadded(self, read: Read, shape: Sequence[Expr], known: Sequence[Expr]) -> None:
-        """Records what this read requires of the sizes."""
+        """Records what this read requires of the sizes and of the data."""
+        for subscript, extent in zip(read.args, shape, strict=True):
+            for check in self._by_tensors.get(_tensors_in(subscript), ()):
+                if check in self._unstated and self._repeats(check, subscript, extent, known):
+                    del self._unstated[check]
         domain = [condition for condition in known if condition not in self._facts]
         for subscript, extent in zip(read.args, shape, strict=True) if self._facts else ():
             fails = all_of(*domain, negate(in_range(subscript, extent)))
@@ -46,6 +53,24 @@ class Checks:
     def unstated_facts(self) -> list[Expr]:
         """The conditions on the sizes that none of the noted reads implies."""
         return [fact for fact in self._facts if not any(implies([each], fact) for each in self._derived)]
+
+    def take_unstated_check(self) -> Statement | None:
+        """A check on data that none of the noted reads makes again, as when only a scatter uses the subscript."""
+        return self._unstated.popitem()[0] if self._unstated else None
+
+    def _repeats(self, check: Statement, subscript: Expr, extent: Expr, known: Sequence[Expr]) -> bool:
+        """Whether a read with this subscript fails wherever the check does."""
+        match = _match(check.body, subscript)
+        if match is None or len({index for index in match.values() if isinstance(index, Index)}) < len(match):
+            return False
+        fails = all_of(*known, negate(in_range(subscript, extent)))
+        for kept in (match, {index: index for index in check.indices} | match):
+            others = {index: Index(f"#{index.name}") for index in check.indices if index not in kept}
+            failing = (*self._facts, substitute(all_of(*check.conditions), kept | others))
+            hidden = fails.indices.difference(kept.values())
+            if is_affine(fails, hidden) and implies(failing, exists(hidden, [fails]) if hidden else fails):
+                return True
+        return False
 
     def _is_checked(self, subscript: Expr, side: Expr, known: Sequence[Expr]) -> bool:
         outside = (*known, negate(side))

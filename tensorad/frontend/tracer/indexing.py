@@ -206,7 +206,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Tracer:
 class _At:
     """Changed copies: `x.at[key].set(v)` and `x.at[key].add(v)`.
 
-    Adding counts repeated positions each time. As in a segment sum, positions out of bounds receive nothing.
+    Adding counts repeated positions each time. A position out of bounds is an error, as it is in a read.
     """
 
     def __init__(self, x: Any, key: Any = ...) -> None:
@@ -225,9 +225,16 @@ class _At:
         given, sources = broadcast(given, selection.extents), terms.named_indices(len(extents), "pqrs")
         ranges = [Range(var, [extent]) for var, extent in zip(sources, selection.extents, strict=True)]
 
+        checked: list[Term] = []
+        if any(isinstance(part, Tracer) and (part.known is None or part.known.has_reads) for part in selection.parts):
+            # This is always true and costs nothing, but its read is checked like any other.
+            target = astype(traced(np.zeros_like(x)), float).stored()
+            probe = op("lt", 0, target.element(*selection.subscripts(*sources)))
+            checked.append(op("or", probe, op("not", probe)))
+
         def element(*at: Term) -> Term:
             equations = (op("eq", a, b) for a, b in zip(selection.subscripts(*sources), at, strict=True))
-            lands = op("and", True, *equations)
+            lands = op("and", True, *checked, *equations)
             body = given.element(*sources)
             return Reduce(reduction, ranges, body, lands, here()) if ranges else op("if", lands, body, 0)
 

@@ -137,9 +137,8 @@ def diff(of: Any, by: Any) -> Tracer:
             "ta.diff differentiates by an element of an argument or of a ta.tensor",
             "define the tensor with ta.tensor, and compute the result from it",
         )
-    element = result.term if isinstance(result.term, Element) else result.stored().term
-    assert isinstance(element, Element)
-    return Tracer(trace, Derivative(element, variable.term, here()), (), max(result.kind, variable.kind, Kind.REAL), 1)
+    derivative = Derivative(result.term, variable.term, here())
+    return Tracer(trace, derivative, (), max(result.kind, variable.kind, Kind.REAL), 1)
 
 
 class Declared(Tracer):

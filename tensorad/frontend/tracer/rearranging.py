@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -146,19 +146,32 @@ def _reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> 
     trace.decide(build.equal((new[kept[0]] if kept else ONE) * math.prod(new_inner), total))
 
     def origin(*at: Term) -> list[TermLike]:
-        flat: Term = at[kept[0]] if kept else terms.ZERO
-        for position, extent in zip(kept[1:], new_inner, strict=True):
-            flat = op("add", op("mul", extent, flat), at[position])
-        found: list[TermLike] = [at[carried[axis]] if axis in carried else 0 for axis in range(x.ndim)]
-        for number, axis in enumerate(old):
-            quotient = op("floordiv", flat, max(math.prod(inner[number:]), 1))
-            found[axis] = op("mod", quotient, max(inner[number - 1], 1)) if number else quotient
-        return found
+        found = dict(zip(old, _regrouped([at[position] for position in kept], new_inner, inner), strict=False))
+        return [at[carried[axis]] if axis in carried else found.get(axis, 0) for axis in range(x.ndim)]
 
     if count == 0:
         trace.decide(build.equal(functools.reduce(build.mul, x.extents), 0))
         return astype(generate(trace, new, Kind.INT, lambda *at: 0), x.dtype)
     return view(x, new, origin)
+
+
+def _regrouped(subscripts: Sequence[Term], inner: Sequence[int], other_inner: Sequence[int]) -> Iterator[Term]:
+    """The same element's subscripts in another shape. Each shape is given without its outermost extent.
+
+    Where the shapes share a stride they come apart, so that (H, W) as (H/2, 2, W/2, 2) is two separate splits.
+    """
+    strides, others = ([math.prod(shape[n:]) for n in range(len(shape) + 1)] for shape in (inner, other_inner))
+    shared = set(strides) & set(others)
+    for number, stride in enumerate(others):
+        low = max(each for each in shared if each <= stride)
+        high = min((each for each in shared if each > stride), default=math.inf)
+        flat: Term = terms.ZERO
+        for subscript, own in zip(subscripts, strides, strict=False):
+            if low <= own < high:
+                flat = op("add", flat, op("mul", own // low, subscript))
+        quotient = op("floordiv", flat, stride // low)
+        is_outermost = number == 0 or others[number - 1] == high
+        yield quotient if is_outermost else op("mod", quotient, other_inner[number - 1])
 
 
 # Joining and splitting

@@ -80,7 +80,7 @@ def _with_args(node: Term, args: Sequence[Term]) -> Term:
             return Invoke(old.function, args, old.span)
         case Pad(), Element() as element, fill:
             return Pad(element, fill, node.span)
-        case Derivative(), Element() as of, Element() as by:
+        case Derivative(), of, Element() as by:
             return Derivative(of, by, node.span)
     raise AssertionError(node)
 
