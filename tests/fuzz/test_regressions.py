@@ -114,3 +114,8 @@ def test_the_threaded_adjoint_of_a_recurrence_agrees_with_numpy(text, classes, m
     campaign = Campaign()
     campaign.check({0: Case(Formula(text), ("vjp",), classes, machine, data=14)}, Build())
     assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
+
+
+def test_the_adjoint_of_a_periodic_band_keeps_its_loop_bounds():
+    text = "input x[5]\nL = sum_{j < 5, max(0,j-2) <= k <= j} x[(k-j)%5]"
+    check(text, [np.zeros(5)], [5, 0, 0, 3, 4], lambda program: autodiff.grad(program, ["x"]))
