@@ -106,6 +106,10 @@ TA_INLINE ta_vec ta_select(ta_mask m, ta_vec a, ta_vec b) {
 TA_INLINE ta_mask ta_mask_splat(int condition) {
 #if TA_X86 == 512
     return (ta_mask)-(condition != 0);
+#elif TA_X86 == 128
+    ta_mask m = (ta_mask){0} - (ta_int)(condition != 0);
+    __asm__("" : "+x"(m)); /* GCC 12 can crash on SSE2 when it sees through this */
+    return m;
 #else
     return (ta_mask){0} - (ta_int)(condition != 0);
 #endif

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorad.ir.build import in_range, maximum, never_negative
 from tensorad.ir.domain import tidy
-from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.program import Program, Statement, Tensor, fresh_name
 from tensorad.optimize.estimate import Estimates
@@ -54,6 +54,8 @@ class Temporaries:
         subscripts = tuple(index - start for index, start in zip(kept, starts, strict=True))
         shape = tuple(maximum(0, upper - start) for (_, upper), start in zip(ranges, starts, strict=True))
         own = (c for c in statement.conditions if c.indices and c.indices <= needed and is_bound(c))
+        # A part may stand in a condition too. If that condition limited it, it would be tested on the zero outside.
+        own = (c for c in own if not c.indices.isdisjoint(summed) or all(n.kind < Kind.REAL for n in postorder(c)))
         conditions = tidy((*own, *linked, *only_if, *map(in_range, subscripts, shape)), self.program.facts)
         if conditions is None:
             return None

@@ -119,3 +119,8 @@ def test_the_threaded_adjoint_of_a_recurrence_agrees_with_numpy(text, classes, m
 def test_the_adjoint_of_a_periodic_band_keeps_its_loop_bounds():
     text = "input x[5]\nL = sum_{j < 5, max(0,j-2) <= k <= j} x[(k-j)%5]"
     check(text, [np.zeros(5)], [5, 0, 0, 3, 4], lambda program: autodiff.grad(program, ["x"]))
+
+
+def test_a_hoisted_subscript_is_computed_where_it_is_out_of_bounds_too():
+    x, y = rng.random((2, 8)), np.array([-1.0, 1.0, 0.1])
+    check("input x[2,D], y[N]\nY[n,d] = pad(x[floor(2*sin(y[n])),d])", [x, y], [np.zeros(8), x[1], x[0]])
