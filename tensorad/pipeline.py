@@ -1,45 +1,58 @@
 """The compiler's table of contents.
 
-    text ──parse──┐                                           ┌─> tdsl, LaTeX, dot
-                  ├─> Program ──autodiff.*──> Program ──> ... ┼─> expand ─> NumPy
-    Python ─trace─┘                                           └─> expand ─> split complex ─> C
+    text ──parse──┐                                ┌─> tdsl, LaTeX, dot
+                  ├─> Program ─transform─> Program ┼─> expand ─> optimise ─> NumPy
+    Python ─trace─┘      ^────────────────────┘    └─> expand ─> split complex ─> optimise ─> schedule ─> C
 
-Each emitter optimises and schedules for its own target. A stage is imported when it first runs, so that a process
-that finds its results in the disk cache never loads it. To see or time every stage:
+Tracing starts in `api.traced`. The optimiser's passes are listed in `optimize.algebra` for C and in
+`emit.numpy.prepare` for NumPy, and the scheduler's in `schedule.scheduler`. To see or time the stages:
 
     with observed(lambda stage, result, seconds: print(f"== {stage}, {seconds:.3f} s\\n{result}")):
-        source(parse(text), "c")
+        source(transform(parse(text), "vjp"), "c")
+
+A stage is imported when it first runs, so that a process that finds its results in the disk cache never loads it.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tensorad.errors import ArgumentError
 from tensorad.ir.program import Program
 from tensorad.runtime import toolchain
+from tensorad.stages import observed as observed
+from tensorad.stages import stage
 
 if TYPE_CHECKING:
+    from tensorad.autodiff import Split
     from tensorad.schedule.machine import Machine
 
-T = TypeVar("T")
 NumPyFunction = Callable[[Sequence[Any], Mapping[str, int], str], Sequence[Any]]
-Observer = Callable[[str, object, float], None]
 
 TARGETS = ("tdsl", "numpy", "c", "latex", "dot")
-
-_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 def parse(text: str, file: str = "<string>") -> Program:
     """The program that a formula defines."""
     from tensorad.frontend import text as frontend
 
-    return _stage("parse", frontend.parse, text, file)
+    return stage("parse", frontend.parse, text, file)
+
+
+def transform(program: Program, name: str, /, **options: Any) -> Program:
+    """A derivative or a batch: `autodiff.<name>(program, **options)`."""
+    from tensorad import autodiff
+
+    function: Callable[..., Program] = getattr(autodiff, name)
+    return stage(name, function, program, **options)
+
+
+def halves(program: Program, name: str, /, **options: Any) -> Split:
+    """The "vjp" or the "jvp" as one program that runs at the point, and a linear one that uses what that keeps."""
+    from tensorad.autodiff import split_jvp, split_vjp
+
+    return stage(f"split {name}", split_vjp if name == "vjp" else split_jvp, program, **options)
 
 
 def source(program: Program, target: str, dtype: str = "float64") -> str:
@@ -48,15 +61,15 @@ def source(program: Program, target: str, dtype: str = "float64") -> str:
         case "tdsl":
             from tensorad.emit.tdsl import emit_tdsl
 
-            return _stage("emit tdsl", emit_tdsl, program)
+            return stage("emit tdsl", emit_tdsl, program)
         case "latex":
             from tensorad.emit.latex import emit_latex
 
-            return _stage("emit LaTeX", emit_latex, program)
+            return stage("emit LaTeX", emit_latex, program)
         case "dot":
             from tensorad.emit.dot import emit_dot
 
-            return _stage("emit dot", emit_dot, program)
+            return stage("emit dot", emit_dot, program)
         case "numpy":
             return numpy_module([program])
         case "c":
@@ -69,21 +82,21 @@ def explanation(program: Program, wrt: Sequence[str]) -> str:
     """How the delta of each read is solved, in the adjoint by these inputs."""
     from tensorad.emit.explain import explain
 
-    return _stage("explain", explain, _expand(program), wrt)
+    return stage("explain", explain, _expand(program), wrt)
 
 
 def numpy_module(programs: Sequence[Program]) -> str:
     """A Python module with one function for each program."""
     from tensorad.emit.numpy import emit_numpy
 
-    return _stage("emit NumPy", emit_numpy, [_expand(program) for program in programs])
+    return stage("emit NumPy", emit_numpy, [_expand(program) for program in programs])
 
 
 def numpy_function(program: Program) -> NumPyFunction:
     """The program's NumPy code, ready to call with its inputs, every size, and the precision."""
     from tensorad.emit.numpy import load
 
-    return _stage("emit NumPy", load, _expand(program))
+    return stage("emit NumPy", load, _expand(program))
 
 
 def c_library(
@@ -97,7 +110,7 @@ def c_library(
     from tensorad.emit.c import emit_library
 
     lowered = [_lower(each) for each in programs]
-    return _stage("emit C", emit_library, lowered, name, dtype, fixed or {}, _machine(), extra)
+    return stage("emit C", emit_library, lowered, name, dtype, fixed or {}, _machine(), extra)
 
 
 def hosted_c(
@@ -106,42 +119,24 @@ def hosted_c(
     """The C that `runtime.native` builds and calls, tuned for `typical` values of the sizes that are not `fixed`."""
     from tensorad.emit.c import emit_hosted
 
-    return _stage("emit C", emit_hosted, _lower(program), dtype, fixed, typical, _machine(checkpoint))
+    return stage("emit C", emit_hosted, _lower(program), dtype, fixed, typical, _machine(checkpoint))
 
 
 def _expand(program: Program) -> Program:
     from tensorad.autodiff import lower
 
-    return _stage("expand", lower, program)
+    return stage("expand", lower, program)
 
 
 def _lower(program: Program) -> Program:
     from tensorad.optimize.complex import split_complex
 
-    return _stage("split complex", split_complex, _expand(program))
+    return stage("split complex", split_complex, _expand(program))
 
 
 def _machine(short_of_memory: bool = False) -> Machine:
     from tensorad.schedule.machine import Machine
 
-    compiler = toolchain.find()
-    vectors = {"vector_bytes": compiler.vector_bytes, "registers": compiler.registers} if compiler else {}
-    return Machine(**vectors, short_of_memory=short_of_memory)
-
-
-@contextmanager
-def observed(observer: Observer) -> Iterator[None]:
-    """Reports the name, the result and the seconds of each stage that this thread runs inside the block."""
-    token = _observer.set(observer)
-    try:
-        yield
-    finally:
-        _observer.reset(token)
-
-
-def _stage(name: str, function: Callable[..., T], *arguments: Any) -> T:
-    start = time.perf_counter()
-    result = function(*arguments)
-    if observer := _observer.get():
-        observer(name, result, time.perf_counter() - start)
-    return result
+    if (compiler := toolchain.find()) is None:
+        return Machine(short_of_memory=short_of_memory)
+    return Machine(compiler.vector_bytes, compiler.registers, short_of_memory=short_of_memory)

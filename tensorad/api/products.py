@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,8 @@ from tensorad.api.transforms import Argnums, Function, as_kernel, positions
 from tensorad.api.tree import LEAF, Tree, flatten, group, map_leaves
 from tensorad.errors import ArgumentError
 from tensorad.execution.binding import Binding
-from tensorad.execution.executable import Executable
+from tensorad.execution.executable import Executable, magnitude
 from tensorad.frontend.symbolic import Symbolic
-from tensorad.ir.program import Program
-
-if TYPE_CHECKING:
-    from tensorad.autodiff import Split
 
 
 def jvp(
@@ -153,29 +149,20 @@ class _Linearization:
         return Staged(whole.recipe, whole.backend, self.arguments, self.results, len(self.staged.program.inputs))
 
     def _split(self, typical: dict[str, int]) -> _Halves:
-        staged, label = self.staged, (self.mode, self.options, typical)
-
-        @functools.cache
-        def split(program: Program) -> Split:
-            from tensorad.autodiff import split_jvp, split_vjp
-
-            return (split_vjp if self.mode == "vjp" else split_jvp)(program, typical=typical, **self.options)
-
-        forward = staged.recipe.derive(lambda program: split(program).copying_forward(), ("forward half", label))
-        linear = staged.recipe.derive(lambda program: split(program).linear, ("linear half", label))
+        staged = self.staged
+        forward, linear = staged.recipe.halves(self.mode, copying=True, typical=typical, **self.options)
         hidden = len(linear.program.inputs) - self.arguments.size
         return _Halves(
             Executable(forward, staged.backend), Staged(linear, staged.backend, self.arguments, self.results, hidden)
         )
 
     def _plan(self, call: Call) -> tuple[_Halves, Binding]:
-        """What is worth keeping depends on the sizes, of which only the nearest power of 4 counts."""
         description = describe(call.values, [])
         key = (description, call.dtype, *call.sizes.items())
         plan = self._plans.get(key)
         if plan is None:
             bound = self.staged.executable.bind(call.values, call.sizes, call.dtype)
-            typical = {name: 4 ** (size.bit_length() // 2) for name, size in bound.sizes.items()}
+            typical = {name: magnitude(size) for name, size in bound.sizes.items()}
             scale = tuple(typical.values())
             plan = remember(self._halves, scale, self._halves.get(scale) or self._split(typical)), bound
             if description is not None:

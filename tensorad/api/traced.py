@@ -25,6 +25,7 @@ from tensorad.frontend.tracer.capture import traced
 from tensorad.frontend.tracer.trace import History, active, identifier
 from tensorad.frontend.tracer.tracing import Request, Traced, trace_function
 from tensorad.frontend.tracer.value import Tracer
+from tensorad.stages import stage
 
 Function = Callable[..., Any]
 
@@ -162,9 +163,8 @@ class TracedKernel(Kernel):
         identity = _identity(self.function)
         history = remember(_histories, identity, _histories.get(identity) or History())
         reachable = (self.function, *tree.statics())
-        found = trace_function(
-            Request(self.__name__, body, reachable, list(zip(names, examples, strict=True)), sizes, history)
-        )
+        request = Request(self.__name__, body, reachable, list(zip(names, examples, strict=True)), sizes, history)
+        found = stage("trace", trace_function, request)
         # Equal traces share all that has been derived and compiled from them.
         recipe, layout = _recipe(found.program), (self.backend, arguments, found.note, len(found.hidden) + options.size)
         key = (recipe.key, *layout)

@@ -36,6 +36,9 @@ class Split:
     kept: tuple[str, ...]
     results: int  # how many outputs come before the residuals
 
+    def __str__(self) -> str:
+        return f"{self.forward}\n{self.linear}"
+
     def copying_forward(self) -> Program:
         """`forward` with exactly the tensors `kept` after the outputs: copies, of those that the caller holds too."""
         outputs = self.forward.outputs[: self.results]

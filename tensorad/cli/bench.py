@@ -21,7 +21,6 @@ import numpy as np
 from tensorad.cli import options as shared
 from tensorad.cli.arrays import given_arrays
 from tensorad.cli.console import duration_text, print_table, progress
-from tensorad.cli.derive import derived
 from tensorad.cli.samples import sample_arguments, sample_sizes
 from tensorad.execution import binding
 from tensorad.execution.executable import Executable
@@ -56,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     calls = {"value": partial(value.run, arguments, sizes, dtype)}
     if wrt:
         seeds = [np.ones_like(result) for result in calls["value"]() if result.dtype.kind in "fc"]
-        adjoint = Executable(derived(recipe, "vjp", wrt, value=True), options.backend)
+        adjoint = Executable(recipe.transformed("vjp", wrt=wrt, value=True), options.backend)
         calls[f"value and gradient by {', '.join(wrt)}"] = partial(adjoint.run, [*arguments, *seeds], sizes, dtype)
     timings = {}
     for title, call in calls.items():

@@ -21,10 +21,10 @@ from pathlib import Path
 from tensorad.cli import files
 from tensorad.cli import options as shared
 from tensorad.cli.console import progress
-from tensorad.cli.derive import DERIVATIONS
 from tensorad.errors import OptionError
 
 _SUFFIXES = {"c": (".c", ".h"), "numpy": (".py",)}
+_DENSE = ("vjp", "grad", "jvp", "hvp", "jacobian", "hessian")
 _SPARSE = ("sparse-jacobian", "sparse-hessian")
 _IMPORTED = ("numpy", "scipy")  # by the emitted module, which must not hide them
 
@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=shared.comma_separated,
         action="extend",
         metavar="LIST",
-        help=f"the derivatives, from {', '.join([*DERIVATIONS, *_SPARSE])}; or none (default: vjp)",
+        help=f"the derivatives, from {', '.join([*_DENSE, *_SPARSE])}; or none (default: vjp)",
     )
     parser.add_argument("--dtype", choices=("float64", "float32"), help="the precision of C (default: float64)")
     shared.add_sizes(parser, "a size to compile into C, which then is not a parameter")
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
     from tensorad import pipeline
 
     for derivation in options.derive or ():
-        shared.require_known(derivation, [*DERIVATIONS, *_SPARSE, "none"], "derivative")
+        shared.require_known(derivation, [*_DENSE, *_SPARSE, "none"], "derivative")
         if options.target == "numpy" and derivation in _SPARSE:
             raise OptionError(f"{derivation} is for C: from Python, call tensorad.{derivation.replace('-', '_')}")
     if options.target == "numpy" and (options.dtype or options.size):
@@ -66,9 +66,10 @@ def run(options: argparse.Namespace) -> None:
     wanted = options.derive or (["vjp"] if options.wrt or shared.is_differentiable(program) else [])
     programs = [program]
     with progress(f"compiling {name}"):
-        for derivation in dict.fromkeys(each for each in wanted if each in DERIVATIONS):
-            results = DERIVATIONS[derivation](program, shared.chosen_wrt(program, options))
-            programs += (replace(result, name=f"{name}_{suffix}") for suffix, result in results.items())
+        for derivation in dict.fromkeys(each for each in wanted if each in _DENSE):
+            passed = {"value": True, "aux": len(program.outputs) > 1} if derivation == "grad" else {}
+            derived = pipeline.transform(program, derivation, wrt=shared.chosen_wrt(program, options), **passed)
+            programs.append(replace(derived, name=f"{name}_{derivation}"))
         names = [each.name for each in programs]
         if options.target == "c":
             dtype, extra = options.dtype or "float64", ("", "")

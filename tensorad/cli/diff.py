@@ -14,7 +14,6 @@ import argparse
 
 from tensorad.cli import options as shared
 from tensorad.cli.console import progress
-from tensorad.cli.derive import derived
 
 _COMMENTS = {"tdsl": "#", "latex": "%", "dot": "//"}
 
@@ -36,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
     recipe = shared.load_kernel(options)
     wrt = shared.chosen_wrt(recipe.program, options)
     with progress("differentiating"):
-        text = pipeline.source(derived(recipe, "vjp", wrt).program, options.format)
+        text = pipeline.source(recipe.transformed("vjp", wrt=wrt).program, options.format)
         if options.explain:
             lines = pipeline.explanation(recipe.program, wrt).splitlines()
             text += "\n" + "".join(f"{_COMMENTS[options.format]} {line}".rstrip() + "\n" for line in lines)

@@ -20,7 +20,6 @@ import numpy as np
 from tensorad.cli import arrays, files
 from tensorad.cli import options as shared
 from tensorad.cli.console import print_table, progress, shape_text
-from tensorad.cli.derive import derived
 from tensorad.errors import OptionError
 from tensorad.execution.executable import Executable
 
@@ -42,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     executable = primal
     if options.grad or options.wrt:
         with progress("differentiating"):
-            adjoint = derived(recipe, "vjp", shared.chosen_wrt(program, options), value=True)
+            adjoint = recipe.transformed("vjp", wrt=shared.chosen_wrt(program, options), value=True)
             executable = Executable(adjoint.program, options.backend)
     names = [*program.outputs, *executable.program.outputs[len(program.outputs) :]]
     if options.output is not None:

@@ -208,6 +208,11 @@ def size_classes(sizes: Mapping[str, int], strides: set[str]) -> tuple[dict[str,
     return fixed, {name: TYPICAL_MEDIUM if value <= MEDIUM_UP_TO else TYPICAL_LARGE for name, value in others.items()}
 
 
+def magnitude(size: int) -> int:
+    """The nearest power of 4, which is all that decides what a derivative keeps between its halves."""
+    return 1 << 2 * (size.bit_length() // 2)
+
+
 def _remember(memo: dict[Hashable, T], key: Hashable, compute: Callable[[], T]) -> T:
     if (value := memo.get(key)) is None:
         if len(memo) >= _MAX_REMEMBERED:

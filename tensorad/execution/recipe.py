@@ -6,6 +6,7 @@ A warm start neither parses nor differentiates, and so imports none of the libra
 from __future__ import annotations
 
 import dataclasses
+import functools
 import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -43,6 +44,20 @@ class Recipe:
     def derive(self, transform: Callable[[Program], Program], label: object) -> Recipe:
         """The recipe for `transform` of this program. The `repr` of `label` must say all that the transform does."""
         return Recipe(lambda: transform(self.program), self.key and cache.key(self.key, label))
+
+    def transformed(self, name: str, /, **options: Any) -> Recipe:
+        """The recipe for `pipeline.transform` of this program."""
+        return self.derive(lambda program: pipeline.transform(program, name, **options), (name, options))
+
+    def halves(self, name: str, /, copying: bool = False, **options: Any) -> tuple[Recipe, Recipe]:
+        """The recipes for the forward and the linear one of `pipeline.halves`. `copying` is as in `Split`."""
+        split = functools.cache(lambda program: pipeline.halves(program, name, **options))
+
+        def forward(program: Program) -> Program:
+            return split(program).copying_forward() if copying else split(program).forward
+
+        linear = self.derive(lambda program: split(program).linear, ("linear half", name, options))
+        return self.derive(forward, ("forward half", name, copying, options)), linear
 
     def _load_or_build(self) -> Program:
         key = cache.key("program", cache.code_version(), self.key)

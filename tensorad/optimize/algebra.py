@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorad.ir.expr import Read, postorder
 from tensorad.ir.program import Program, Tensor
@@ -15,19 +15,29 @@ from tensorad.optimize.hoist import hoist, lift_out_of_gathers
 from tensorad.optimize.inline import Use, inline, is_copy, is_read_once
 from tensorad.optimize.share import share_equal_tensors
 from tensorad.optimize.simplify import normalise
+from tensorad.stages import stage
 
 CHEAP = 8  # the most operations and loads that inlining may repeat, over all uses
 
 
 def optimise(program: Program, estimates: Estimates) -> Program:
     """For a program that has been through `specialise`."""
-    program = normalise(program.pruned())
-    program = _cleaned(inline(multiply_out_powers(program), _is_cheaper_inlined))
-    program = _cleaned(narrow(program)[0])
-    program = share_reciprocals(program)
-    program = _cleaned(inline(_cleaned(factor_sums(program, estimates)), _is_cheaper_inlined))
-    program = lift_out_of_gathers(cut_long_statements(program, estimates), estimates)
-    return _cleaned(hoist(program, estimates))
+    passes: dict[str, Callable[[Program], Program]] = {
+        "inline": lambda p: _inlined(multiply_out_powers(normalise(p.pruned()))),
+        "narrow": lambda p: _cleaned(narrow(p)[0]),
+        "share reciprocals": share_reciprocals,
+        "factor sums": lambda p: _inlined(_cleaned(factor_sums(p, estimates))),
+        "cut long statements": lambda p: cut_long_statements(p, estimates),
+        "lift out of gathers": lambda p: lift_out_of_gathers(p, estimates),
+        "hoist": lambda p: _cleaned(hoist(p, estimates)),
+    }
+    for name, rewrite in passes.items():
+        program = stage(name, rewrite, program)
+    return program
+
+
+def _inlined(program: Program) -> Program:
+    return _cleaned(inline(program, _is_cheaper_inlined))
 
 
 def _cleaned(program: Program) -> Program:

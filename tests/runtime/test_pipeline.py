@@ -5,6 +5,7 @@ import pickle
 import pytest
 from support import processes
 
+import tensorad as ta
 from tensorad import pipeline
 from tensorad.errors import ArgumentError
 from tensorad.execution.recipe import Recipe, fingerprint
@@ -12,12 +13,29 @@ from tensorad.execution.recipe import Recipe, fingerprint
 CUSTOM = "def f(r) = r*r\ndef diff(f(r), r) = {}\ns = sum_i f(x[i])"
 
 
+def stages_of(compile_something):
+    seen = {}
+    with pipeline.observed(lambda stage, result, seconds: seen.setdefault(stage, str(result))):
+        compile_something()
+    return seen
+
+
 def test_every_stage_can_be_seen():
-    seen = []
-    with pipeline.observed(lambda stage, result, seconds: seen.append((stage, str(result)))):
-        code = pipeline.source(pipeline.parse("s = mean_i x[i]"), "c")
-    assert [stage for stage, _ in seen] == ["parse", "expand", "split complex", "emit C"]
-    assert "mean" in seen[0][1] and " mean\n" not in seen[1][1] and '#include "' not in code
+    seen = stages_of(lambda: pipeline.source(pipeline.parse("s = mean_i x[i]"), "c"))
+    expected = ["parse", "expand", "split complex", "inline", "hoist", "emit C"]
+    assert [stage for stage in seen if stage in expected] == expected
+    assert "mean" in seen["parse"] and " mean\n" not in seen["expand"]
+
+
+def test_tracing_and_differentiating_are_stages(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORAD_CACHE_DIR", str(tmp_path))
+    seen = stages_of(lambda: ta.grad(lambda angle: ta.sin(angle)).source("numpy", 1.0))
+    assert list(seen) == ["trace", "grad", "expand", "optimise for NumPy", "emit NumPy"]
+    assert "sin(angle)" in seen["trace"] and "cos(angle)" in seen["grad"]
+
+
+def test_c_source_has_its_header_in_place():
+    assert '#include "' not in pipeline.source(pipeline.parse("y = x"), "c")
 
 
 def test_an_unknown_target_lists_the_known_ones():

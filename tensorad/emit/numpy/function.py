@@ -19,6 +19,7 @@ from tensorad.ir.build import less, mod
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Expr, Kind, postorder
 from tensorad.ir.program import Program, Reduction
+from tensorad.stages import stage
 
 LOOKAHEAD = 24  # how many pieces ahead to search for those that can share a block
 
@@ -27,7 +28,7 @@ Group = tuple[Frame, list[Piece]]
 
 def function_body(program: Program, names: Names) -> list[str]:
     """Lines that compute the outputs from the inputs, the sizes, `dtype` and `cdtype`."""
-    return _Writer(prepare(program), names).body()
+    return _Writer(stage("optimise for NumPy", prepare, program), names).body()
 
 
 class _Writer:

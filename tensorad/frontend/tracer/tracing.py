@@ -36,6 +36,9 @@ class Traced:
     pinned_sizes: tuple[Expr, ...]  # conditions that the program does not state, since it may serve other sizes too
     pinned_integers: Mapping[int, int]  # by argument
 
+    def __str__(self) -> str:
+        return str(self.program)
+
     def fits(self, examples: Sequence[Example], keywords: Mapping[str, int]) -> bool:
         """Whether tracing with arguments of these shapes would give the same."""
         if any(examples[at].value != value for at, value in self.pinned_integers.items()):
