@@ -1,4 +1,4 @@
-/* Written by fit_coefficients.py. */
+/* Written by tools/fit_coefficients.py. */
 
 /* log(2); a small integer times the first part is exact */
 static const ta_real ta_ln2_parts[] __attribute__((unused)) = {

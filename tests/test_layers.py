@@ -7,7 +7,7 @@ import tensorad
 
 # A module may import from its own layer's own package, and from any layer before it.
 LAYERS = [
-    {"version", "errors", "locks", "stages", "templates"},
+    {"version", "errors", "locks", "stages", "templating"},
     {"integer", "runtime"},
     {"ir"},
     {"optimize"},

@@ -7,7 +7,8 @@ The headers in `templates/` are read as paragraphs, separated by blank lines. C 
 import re
 from collections.abc import Collection
 from functools import cache
-from importlib import resources
+
+from tensorad.templating import template
 
 HEADERS = (
     "vector.h",
@@ -48,12 +49,7 @@ def prelude(code: str, outlined: Collection[str] = ()) -> str:
 @cache
 def _index() -> tuple[list[str], list[list[str]], dict[str, int]]:
     """The paragraphs, the names that each one mentions, and the paragraph that defines each name."""
-    templates = resources.files("tensorad.templates")
-    paragraphs = [
-        paragraph
-        for header in HEADERS
-        for paragraph in templates.joinpath(header).read_text(encoding="utf-8").strip().split("\n\n")
-    ]
+    paragraphs = [paragraph for header in HEADERS for paragraph in template(header).strip().split("\n\n")]
     mentions = [_NAME.findall(_COMMENT.sub("", paragraph)) for paragraph in paragraphs]
     home: dict[str, int] = {}
     for position, names in enumerate(mentions):

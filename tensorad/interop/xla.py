@@ -18,6 +18,7 @@ from tensorad.errors import AllocationError
 from tensorad.execution.binding import Binding
 from tensorad.interop.operation import Operation, Sizes
 from tensorad.runtime import cache, toolchain
+from tensorad.templating import template
 
 _TARGET = "tensorad"
 
@@ -74,7 +75,7 @@ def _plan(operation: Operation, sizes: Sizes) -> int:
 @functools.cache
 def _handler() -> Any:
     flags = [f"-I{jax.ffi.include_dir()}"]
-    with toolchain.building(toolchain.template("xla_handler.c"), flags, jax.lib.__version__) as finish:
+    with toolchain.building(template("xla_handler.c"), flags, jax.lib.__version__) as finish:
         library = toolchain.open_library(finish(), ctypes.CDLL)
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library.tensorad_handler), platform="cpu")
     return library

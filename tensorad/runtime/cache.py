@@ -15,8 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import tensorad.templates
 from tensorad.runtime import host
+from tensorad.templating import TEMPLATES
 
 DEFAULT_LIMIT_MB = 512
 SCRATCH_PREFIX = "scratch-"
@@ -40,7 +40,7 @@ def digest(content: bytes) -> str:
 def code_version() -> str:
     """A digest of tensorad's own code and templates: a part of the key of anything that they generate."""
     code = hashlib.sha256()
-    for root in (Path(__file__).parent.parent, Path(tensorad.templates.__file__).parent):
+    for root in (Path(__file__).parent.parent, TEMPLATES):
         for parent, folders, files in os.walk(root):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             for name in sorted(files):

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from tensorad.errors import BuildError
 from tensorad.runtime import memory, toolchain
+from tensorad.templating import template
 
 MAX_PLANS = 8
 _MODULE = "tensorad_launcher"
@@ -97,7 +98,7 @@ def loading() -> Iterator[None]:
         yield
         return
     flags = [f"-I{folder}" for folder in _HEADERS] + ["-Wl,-undefined,dynamic_lookup"] * (sys.platform == "darwin")
-    with toolchain.building(toolchain.template("launcher.c"), flags, (sys.version, np.__version__)) as finish:
+    with toolchain.building(template("launcher.c"), flags, (sys.version, np.__version__)) as finish:
         yield
         with suppress(BuildError):
             _extension = toolchain.open_library(finish(), _import)

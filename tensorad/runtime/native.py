@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorad.runtime import cache, host, launcher, memory, toolchain
+from tensorad.templating import template
 
 # Spelling these types out spares every process a C parser.
 _ffi = backend.FFI()
@@ -91,7 +92,7 @@ def load(generate: Callable[[], str], depends_on: object = None) -> Library:
 @contextmanager
 def preparing(source: str) -> Iterator[None]:
     """Compile hosted C while the block runs, so that `load` then finds it in the cache."""
-    with toolchain.building(source + toolchain.template("entry.c")) as finish:
+    with toolchain.building(source + template("entry.c")) as finish:
         yield
         finish()
 
@@ -103,7 +104,7 @@ def borrow_threads(lender: int) -> None:
 
 
 def _build(source: str) -> bytes:
-    return toolchain.build(source + toolchain.template("entry.c"))
+    return toolchain.build(source + template("entry.c"))
 
 
 @contextmanager
@@ -112,7 +113,7 @@ def _support() -> Iterator[Callable[[], Any]]:
     if _pool:
         yield lambda: _pool["threads"]
         return
-    with toolchain.building(toolchain.template("pool.c"), ["-pthread"]) as finish, launcher.loading():
+    with toolchain.building(template("pool.c"), ["-pthread"]) as finish, launcher.loading():
 
         def threads() -> Any:
             symbols = toolchain.open_symbols(finish())

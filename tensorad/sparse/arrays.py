@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tensorad.errors import AllocationError
 from tensorad.runtime import host, toolchain
+from tensorad.templating import template
 
 Array: TypeAlias = NDArray[Any]
 Integers: TypeAlias = NDArray[np.int64]
@@ -72,7 +73,7 @@ def longest_row(pattern: Pattern) -> int:
 
 def load_c(declarations: str, *templates: str) -> tuple[Any, Any]:
     """TA_LINKAGE marks the functions that are static where the same text goes into a user's C file."""
-    return toolchain.load("\n".join(["#define TA_LINKAGE", *map(toolchain.template, templates)]), declarations)
+    return toolchain.load("\n".join(["#define TA_LINKAGE", *map(template, templates)]), declarations)
 
 
 def call_c(library: tuple[Any, Any], name: str, *args: int | Array | None) -> None:

@@ -15,9 +15,10 @@ import numpy as np
 import scipy.sparse
 
 from tensorad.execution.recipe import Recipe
-from tensorad.runtime import memory, native, toolchain
+from tensorad.runtime import memory, native
 from tensorad.runtime.launcher import Launcher
 from tensorad.sparse.arrays import Array, Integers, Pattern, offsets
+from tensorad.templating import template
 
 # A source is one integer: its place in its table, the table's number, and a bit that marks the last one of a slot.
 _PLACE_SHIFT = 16
@@ -140,7 +141,7 @@ def preparing(dtype: str) -> AbstractContextManager[None]:
 
 
 def _source(dtype: str) -> str:
-    return f"typedef {'float' if dtype == 'float32' else 'double'} real;\n{toolchain.template('assemble.c')}"
+    return f"typedef {'float' if dtype == 'float32' else 'double'} real;\n{template('assemble.c')}"
 
 
 @functools.cache

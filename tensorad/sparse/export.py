@@ -11,18 +11,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorad.emit.c.expressions import ATOM, CONJUNCTION, SUM, Expressions, Text
-from tensorad.emit.c.files import render
 from tensorad.emit.c.names import Names, function_name, status_prefix
 from tensorad.emit.c.nests import braces
 from tensorad.emit.formula import expression_text
 from tensorad.ir.build import TRUE, all_of
 from tensorad.ir.expr import Const, Expr, Kind, Read, Size, substitute
 from tensorad.ir.program import Program, Tensor
-from tensorad.runtime import toolchain
 from tensorad.schedule.storage import Buffer
 from tensorad.sparse.compressed import batched
 from tensorad.sparse.dependence import Dependences, Link, footprint, nest
 from tensorad.sparse.plan import differentiated
+from tensorad.templating import render, template
 
 BATCH = 8  # colours in one product
 _MAX_ELEMENTS = "0x1p48"
@@ -157,7 +156,7 @@ class Matrix:
 def sparse_code(name: str, matrices: Sequence[Matrix]) -> tuple[str, str]:
     """What the C file and its header need after the matrices' programs."""
     base = function_name(name)
-    support = "\n".join(map(toolchain.template, ("reach.c", "colour_greedy.c", "sparse_pattern.c")))
+    support = "\n".join(map(template, ("reach.c", "colour_greedy.c", "sparse_pattern.c")))
     values = {"base": base, "macro": status_prefix(base), "matrices": matrices}
     return render("sparse.c.j2", support=support, batch=BATCH, **values), render("sparse.h.j2", **values)
 

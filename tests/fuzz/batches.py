@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorad.emit.c.files import render
 from tensorad.emit.c.kernel import Kernel
 from tensorad.emit.prelude import prelude
 from tensorad.execution.binding import numpy_dtype
 from tensorad.ir.sizes import result_shapes
 from tensorad.runtime import toolchain
+from tensorad.templating import render
 
 HERE = Path(__file__).parent
 SANITIZED = "-DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all"

@@ -7,22 +7,18 @@ import builtins
 import functools
 import re
 from collections.abc import Mapping
-from importlib import resources
 
+from tensorad.templating import render, template
 from tensorad.version import __version__
 
 _STANDARD_MODULES = ("functools", "itertools", "math")
 _USED_BY_FUNCTIONS = ("np", "special", "dtype", "cdtype", "range", "slice", "min", "max", "complex")
 
 
-def _template(name: str) -> str:
-    return resources.files("tensorad.templates").joinpath(name).read_text(encoding="utf-8")
-
-
 @functools.cache
 def helpers() -> dict[str, str]:
     """The source of each helper, by name."""
-    text = _template("numpy_helpers.py")
+    text = template("numpy_helpers.py")
     lines = text.splitlines()
     functions = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
     return {node.name: "\n".join(lines[node.lineno - 1 : node.end_lineno]) for node in functions}
@@ -31,15 +27,13 @@ def helpers() -> dict[str, str]:
 @functools.cache
 def reserved_names() -> frozenset[str]:
     """What a user's name must not hide."""
-    nodes = ast.walk(ast.parse(_template("numpy_helpers.py")))
+    nodes = ast.walk(ast.parse(template("numpy_helpers.py")))
     built_in = {node.id for node in nodes if isinstance(node, ast.Name) and hasattr(builtins, node.id)}
     return frozenset({*built_in, *helpers(), *_STANDARD_MODULES, *_USED_BY_FUNCTIONS, "__all__", "__debug__"})
 
 
 def module_text(functions: Mapping[str, str]) -> str:
     """The module that defines these functions, given by name."""
-    import jinja2
-
     used: set[str] = set()
     pending = list(functions.values())
     while pending:
@@ -48,12 +42,11 @@ def module_text(functions: Mapping[str, str]) -> str:
         pending += (helpers()[name] for name in found)
     definitions = [*functions.values(), *(text for name, text in helpers().items() if name in used)]
     code = "\n".join(definitions)
-    template = jinja2.Template(_template("module.py.j2"), trim_blocks=True, keep_trailing_newline=True)
-    text: str = template.render(
+    return render(
+        "module.py.j2",
         version=__version__,
         modules=[name for name in _STANDARD_MODULES if re.search(rf"\b{name}\.\w", code)],
         needs_scipy=re.search(r"\bspecial\.\w+\(", code),
         exported=list(functions),
         definitions=definitions,
     )
-    return text

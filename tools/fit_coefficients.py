@@ -1,4 +1,4 @@
-"""Derive the polynomials of the prelude: `python templates/fit_coefficients.py > templates/math_coefficients.h`.
+"""Derive the polynomials of the prelude: `python tools/fit_coefficients.py > templates/math_coefficients.h`.
 
 Each is a weighted least-squares fit on Chebyshev nodes, which is close to minimax, of the lowest degree
 whose error stays below half of the precision's unit roundoff.
@@ -151,7 +151,7 @@ def table(name: str, comment: str, single: list[Real], double: list[Real]) -> st
 
 
 def paragraphs() -> Iterator[str]:
-    yield "/* Written by fit_coefficients.py. */"
+    yield "/* Written by tools/fit_coefficients.py. */"
     for name, comment, value, single, double in (
         ("ln2", "log(2); a small integer times the first part is exact", mp.ln2, [15, 24], [40, 53]),
         ("half_pi", "pi/2", mp.pi / 2, [24] * 3, [53] * 3),
