@@ -16,7 +16,7 @@ from tensorad.ir.build import linear_form
 from tensorad.ir.expr import Apply, Call, Const, Expr, Read, Size, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.order import recurrent_tensors
-from tensorad.ir.program import Program, SizeParameter, Tensor, elementwise, fresh_indices, reachable
+from tensorad.ir.program import Program, Tensor, elementwise, fresh_indices, reachable
 from tensorad.optimize.draft import Draft
 from tensorad.optimize.inline import is_pointwise
 
@@ -83,8 +83,7 @@ def _split(primal: Program, joint: Program, typical: Mapping[str, int] | None) -
         for name, tensor in joint.tensors.items()
         if name in needed or name in seeds
     }
-    keywords = tuple(SizeParameter(size.name, keyword=True) for size in joint.sizes)
-    rest = replace(joint, sizes=keywords, inputs=(*kept, *seeds), outputs=results, tensors=tensors)
+    rest = replace(joint.with_keyword_sizes(), inputs=(*kept, *seeds), outputs=results, tensors=tensors)
     return Split(forward, rest, kept, len(primal.outputs))
 
 

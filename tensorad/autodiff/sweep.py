@@ -18,15 +18,15 @@ from tensorad.ir.build import FALSE, TRUE, all_of, conjuncts, split_coefficient,
 from tensorad.ir.domain import assuming, implies
 from tensorad.ir.expr import Const, Expr, Index, Read
 from tensorad.ir.order import components
-from tensorad.ir.program import Statement, Tensor, elementwise, fresh_indices, inside, reachable
-from tensorad.optimize.compress import Layout, at_element, axes, dense_layout, into_bands, join, stored_in
+from tensorad.ir.program import Statement, Tensor, at_element, axes, elementwise, fresh_indices, inside, reachable
+from tensorad.optimize.compress import Layout, dense_layout, into_bands, join, stored_in
 from tensorad.optimize.draft import Draft
 from tensorad.optimize.support import Supports
 
 
 @dataclass(frozen=True)
 class Band:
-    """A part of the derivative of a tensor: its `value` and `support` at any element, in `compress.axes`."""
+    """A part of the derivative of a tensor: its `value` and `support` at any element, in `program.axes`."""
 
     value: Expr
     layout: Layout = field(default_factory=Layout)

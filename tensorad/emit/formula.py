@@ -43,7 +43,7 @@ def statement_text(tensor: Tensor, statement: Statement) -> str:
     """`Y[i] = sum_k X[i+k]*W[k]`, or `dX[i+k] += dY[i]*W[k]` for a part or a scatter. Plain bounds are left out."""
     brief, scope = _Brief(), Scope()
     target = one_line(brief.read(tensor.read(statement.subscripts), scope))
-    conditions = [condition for condition in statement.conditions if not _is_plain_bound(condition)]
+    conditions = [condition for condition in statement.conditions if not _goes_without_saying(condition)]
     test = brief.conjunction(conditions, scope) if conditions else None
     if tensor.reduction is Reduction.FAULT:
         return _clipped(f"fail if {one_line(test)}" if test else "fail")
@@ -65,7 +65,7 @@ def tensor_text(tensor: Tensor) -> str:
     return _clipped("; ".join(statement_text(tensor, statement) for statement in tensor.statements[:8]))
 
 
-def _is_plain_bound(condition: Expr) -> bool:
+def _goes_without_saying(condition: Expr) -> bool:
     """`0 <= i`, or `i` below an extent."""
     if not (isinstance(condition, Apply) and condition.op == "ge0") or condition.has_reads:
         return False

@@ -7,7 +7,6 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -159,7 +158,7 @@ class Executable:
 
     def _explain_fault(self, inputs: Sequence[NDArray[Any]], bound: Binding) -> NoReturn:
         """Compiled code says only that a check failed. NumPy, run on the checks alone, says which and where."""
-        checks = pipeline.numpy_function(replace(self.program, outputs=()).pruned())
+        checks = pipeline.numpy_function(self.program.only_checks())
         with np.errstate(all="ignore"):
             checks(inputs, bound.sizes, bound.dtype)
         # The two can differ where a subscript is computed from rounded values, or another thread is writing to it.

@@ -5,7 +5,6 @@ Each definition is read (`draft`), given ranges (`ranges`), flattened (`flatten`
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -23,7 +22,16 @@ from tensorad.ir import expr
 from tensorad.ir.build import all_of, negate, nonnegative, number, split_guard, to_float
 from tensorad.ir.expr import Const, Expr, Kind, Size
 from tensorad.ir.order import CycleError, components, evaluation_order
-from tensorad.ir.program import Program, Reduction, Requirement, SizeParameter, Tensor, elementwise, fresh_indices
+from tensorad.ir.program import (
+    Namespace,
+    Program,
+    Reduction,
+    Requirement,
+    SizeParameter,
+    Tensor,
+    elementwise,
+    fresh_indices,
+)
 
 
 class Builder:
@@ -34,9 +42,8 @@ class Builder:
         self._sizes = SizeTable()
         self._tensors: dict[str, Tensor] = {}
         self._inputs: list[str] = []
-        self._taken: set[str] = set()
+        self._names = Namespace()
         self._rounded: set[str] = set()  # real tensors of whole numbers
-        self._uses: Counter[str] = Counter()
         self._definitions: dict[str, Ranges] = {}
         self._doubts: dict[str, dict[str, list[Doubt]]] = {}  # by definition, then by the name of the check
         self._spliced_checks: dict[str, Sequence[str]] = {}  # each with the outputs of the program that it came from
@@ -47,16 +54,11 @@ class Builder:
 
     def fresh(self, wanted: str) -> str:
         """A name that no tensor has, and that this will not give again."""
-        name = wanted
-        while name in self._taken:
-            self._uses[wanted] += 1
-            name = f"{wanted}{'_' * wanted[-1].isdigit()}{self._uses[wanted] + 1}"
-        self._taken.add(name)
-        return name
+        return self._names.fresh(wanted)
 
     def reserve(self, names: Collection[str]) -> None:
         """Keeps these names from generated tensors."""
-        self._taken.update(names)
+        self._names.take(*names)
 
     def size(self, name: str, default: int | None = None, keyword: bool = True) -> Size:
         return self._sizes.declare(SizeParameter(name, keyword, default))
@@ -119,7 +121,7 @@ class Builder:
         return [self.tensor(name) for name in drafts]
 
     def _add(self, tensor: Tensor) -> Tensor:
-        self._taken.add(tensor.name)
+        self._names.take(tensor.name)
         self._tensors.pop(tensor.name, None)  # so that a tensor comes after those generated for it
         self._tensors[tensor.name] = tensor
         return tensor
@@ -202,7 +204,7 @@ class Builder:
         values = bind_sizes(program, given, sizes, self._sizes, span)
         self._spliced_arguments.update(arguments)
         # `diff` by an input must not see the other ways in which its argument is used.
-        held_apart = {name for tensor in program.defined for name in tensor.derivative or ()}
+        held_apart = program.differentiated
         names = {}
         for name, argument in zip(program.inputs, given, strict=True):
             kind = program.tensors[name].kind

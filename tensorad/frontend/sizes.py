@@ -20,20 +20,13 @@ from tensorad.ir.build import (
     negate,
     never_negative,
     nonnegative,
+    unclamped,
 )
 from tensorad.ir.domain import implies, satisfiable
 from tensorad.ir.expr import Apply, Const, Expr, Size, postorder, sizes, substitute
 from tensorad.ir.program import Requirement, SizeParameter, fresh_name
 
 _FACTS_PER_SIZE = 6  # proofs see only the latest, which keeps each of them small
-
-
-def unclamped(extent: Expr) -> Expr:
-    """`e` for `max(0, e)`. As the end of a range that starts at 0, it means the same."""
-    match extent:
-        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
-            return inner
-    return extent
 
 
 def describe(expr: Expr) -> str:

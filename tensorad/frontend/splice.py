@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tensorad.errors import CompileError, Span
-from tensorad.frontend.sizes import SizeTable, describe, unclamped
-from tensorad.ir.build import floordiv, linear_form, nonnegative
+from tensorad.frontend.sizes import SizeTable, describe
+from tensorad.ir.build import floordiv, linear_form, nonnegative, unclamped
 from tensorad.ir.expr import Const, Expr, Read, Size, rewrite, sizes, substitute
 from tensorad.ir.program import Program, Tensor
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Kind, Operand, Size, ordered, postorder
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Operand, Size, ordered, postorder
 
 TRUE, FALSE = Const(True), Const(False)
 NOTHING = Apply("when", (FALSE, Const(0.0)), Kind.REAL)
@@ -200,6 +200,19 @@ def minimum(x: Operand, y: Operand) -> Expr:
 
 def maximum(x: Operand, y: Operand) -> Expr:
     return _extremum("max", x, y)
+
+
+def unclamped(extent: Expr) -> Expr:
+    """`e` for `max(0, e)`. As the end of a range that starts at 0, it means the same."""
+    match extent:
+        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
+            return inner
+    return extent
+
+
+def is_shift(subscript: Expr) -> bool:
+    """Whether it is linear in one index at most, and so meets no element twice."""
+    return len(subscript.indices) <= 1 and all(isinstance(t, Index) or not t.indices for t in linear_form(subscript)[0])
 
 
 # Arithmetic
@@ -394,10 +407,7 @@ def equal(x: Operand, y: Operand) -> Expr:
 @lru_cache(maxsize=1 << 12)
 def in_range(subscript: Expr, extent: Expr) -> Expr:
     """0 <= subscript < extent."""
-    match extent:
-        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
-            extent = inner
-    return all_of(nonnegative(subscript), less(subscript, extent))
+    return all_of(nonnegative(subscript), less(subscript, unclamped(extent)))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -30,7 +30,7 @@ from tensorad.ir.build import (
 from tensorad.ir.domain import assuming, implies, is_affine, tidy
 from tensorad.ir.expr import Apply, Const, Expr, Index, postorder
 from tensorad.ir.loops import UnboundedError, bounded_order, extent_of, solve_for
-from tensorad.ir.program import Statement, fresh_indices, fresh_name
+from tensorad.ir.program import Namespace, Statement, fresh_indices
 
 MAX_CASES = 64
 Preference = Callable[[Index, Expr], tuple[int, ...]]
@@ -76,15 +76,14 @@ def gather(
     context = tuple(context)
     targets = natural_indices(statement) if targets is None else targets
     chosen = [target for target in targets if target is not None]
-    taken = {index.name for index in (*statement.indices, *chosen)}
+    taken = Namespace(index.name for index in (*statement.indices, *chosen))
     names: dict[Index, Index] = {}
     for subscript, target in zip(statement.subscripts, targets, strict=True):
         if target is not None and isinstance(subscript, Index) and subscript in statement.indices:
             names.setdefault(subscript, target)
     for index in statement.indices:
         if index in chosen and index not in names:
-            names[index] = Index(fresh_name(index.name, taken))
-            taken.add(names[index].name)
+            names[index] = Index(taken.fresh(index.name))
     statement = statement.rename(names)
 
     axes = [
@@ -120,6 +119,10 @@ def is_solved(statement: Statement) -> bool:
     """Whether a gather wastes no work: none of its inner loops searches for the solutions of an equality."""
     inner = set(statement.reduced)
     return not any(not inner.isdisjoint(value.indices) for value in _equalities(statement))
+
+
+def _index_names(statement: Statement) -> Namespace:
+    return Namespace(index.name for expr in statement.exprs for index in expr.indices)
 
 
 def _equalities(statement: Statement) -> list[Expr]:
@@ -210,8 +213,8 @@ def _open_term(statement: Statement, term: Apply, unknowns: list[Index], context
             return turned
         case Apply("floordiv" | "mod", (a, Const(c))):
             # a = c*quotient + remainder
-            taken = {index.name for expr in statement.exprs for index in expr.indices}
-            quotient, remainder = Index(fresh_name("q", taken)), Index(fresh_name("r", taken))
+            taken = _index_names(statement)
+            quotient, remainder = Index(taken.fresh("q")), Index(taken.fresh("r"))
             opened = statement.substitute(
                 {
                     floordiv(a, c): quotient,
@@ -253,11 +256,8 @@ def _by_smith_form(statement: Statement, unknowns: list[Index]) -> Statement:
         return statement
     matrix = [[solve_for(index, value)[0] for index in alpha] for value in system]
     beta = [affine(zip(alpha, row, strict=True)) - value for row, value in zip(matrix, system, strict=True)]
-    taken = {index.name for expr in statement.exprs for index in expr.indices}
-    free = []
-    for _ in range(len(alpha) - smith_form(matrix).rank):
-        free.append(Index(fresh_name("z", taken)))
-        taken.add(free[-1].name)
+    taken = _index_names(statement)
+    free = [Index(taken.fresh("z")) for _ in range(len(alpha) - smith_form(matrix).rank)]
     values, solvable = smith_solution(matrix, beta, free)
     solution = dict(zip(alpha, values, strict=True))
     others = [c for c in statement.conditions if c not in map(is_zero, system)]

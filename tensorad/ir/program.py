@@ -166,6 +166,11 @@ class Program:
         """What must be computed: the outputs and the run-time checks."""
         return (*self.outputs, *(t.name for t in self.tensors.values() if t.reduction is Reduction.FAULT))
 
+    @property
+    def differentiated(self) -> set[str]:
+        """The tensors that some `derivative` is of or by, which passes must leave as they are."""
+        return {name for tensor in self.tensors.values() for name in tensor.derivative or ()}
+
     @cached_property
     def facts(self) -> tuple[Expr, ...]:
         """What proofs may assume about the sizes: most of the requirements, but not always all."""
@@ -225,6 +230,13 @@ class Program:
         tensors = {name: tensor for name, tensor in self.tensors.items() if tensor.reduction is not Reduction.FAULT}
         return replace(self, tensors=tensors).pruned()
 
+    def only_checks(self) -> Program:
+        return replace(self, outputs=()).pruned()
+
+    def with_keyword_sizes(self) -> Program:
+        """For a part of a program, whose inputs need not show the sizes."""
+        return replace(self, sizes=tuple(SizeParameter(size.name, keyword=True) for size in self.sizes))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # With every node listed after its arguments, pickling a deep expression does not recurse.
         return _unpickle, (list(postorder(*self.exprs())), *(getattr(self, each.name) for each in fields(self)))
@@ -258,14 +270,45 @@ def inside(subscripts: Iterable[Expr], shape: Iterable[Expr]) -> Expr:
     return all_of(*(in_range(subscript, extent) for subscript, extent in zip(subscripts, shape, strict=True)))
 
 
+def axes(count: int, first: int = 0) -> tuple[Index, ...]:
+    """The indices that stand for a tensor's axes in an expression about any of its elements."""
+    return tuple(Index(f"#{position}") for position in range(first, first + count))
+
+
+def at_element(expr: Expr, subscripts: Sequence[Expr]) -> Expr:
+    """An expression in `axes`, for one element."""
+    return substitute(expr, dict(zip(axes(len(subscripts)), subscripts, strict=True))) if expr.indices else expr
+
+
 def elementwise(indices: Sequence[Index], shape: Sequence[Expr], body: Expr) -> Statement:
     """The statement that defines each element of a tensor of this shape as `body`."""
     return Statement(tuple(indices), tuple(indices), conjuncts(inside(indices, shape)), body)
 
 
+def _names_like(wanted: str) -> Iterator[str]:
+    yield wanted
+    for number in itertools.count(2):
+        yield f"{wanted}{'_' * wanted[-1].isdigit()}{number}"
+
+
 def fresh_name(wanted: str, taken: Container[str]) -> str:
-    numbered = (f"{wanted}{'_' * wanted[-1].isdigit()}{n}" for n in itertools.count(2))
-    return next(name for name in itertools.chain([wanted], numbered) if name not in taken)
+    return next(name for name in _names_like(wanted) if name not in taken)
+
+
+class Namespace:
+    """The names that are spoken for. `fresh` gives what `fresh_name` would, but tries no number twice."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._candidates: dict[str, Iterator[str]] = {}
+
+    def take(self, *names: str) -> None:
+        self._taken.update(names)
+
+    def fresh(self, wanted: str) -> str:
+        candidates = self._candidates.setdefault(wanted, _names_like(wanted))
+        self._taken.add(name := next(name for name in candidates if name not in self._taken))
+        return name
 
 
 def fresh_indices(count: int, taken: Iterable[Index] = ()) -> tuple[Index, ...]:

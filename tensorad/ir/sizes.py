@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorad.errors import CompileError, ShapeError
-from tensorad.ir.build import linear_form
+from tensorad.ir.build import linear_form, unclamped
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Size, postorder, sizes, substitute
 from tensorad.ir.program import Program, Requirement
 
@@ -148,7 +148,8 @@ class _Solver:
         rows: list[tuple[dict[Expr, int], int, list[_Axis]]] = []  # sum of coefficient * size = total
         for axis in filter(self._unknowns, self.axes):
             known = {Size(name): Const(self.values[name]) for name in axis.sizes if name in self.values}
-            terms, constant = linear_form(substitute(_unclamped(axis), known))
+            declared = unclamped(axis.declared) if axis.extent > 0 else axis.declared
+            terms, constant = linear_form(substitute(declared, known))
             if terms and all(isinstance(term, Size) for term in terms):
                 rows.append((terms, axis.extent - constant, [axis]))
         for position in range(len(rows)):
@@ -221,11 +222,3 @@ class _Solver:
         known = [name for name in dict.fromkeys(names) if name in self.values]
         parts = [f"{name} = {self.values[name]} ({self.origins[name]})" for name in known]
         return f", where {' and '.join(parts)}" if parts else ""
-
-
-def _unclamped(axis: _Axis) -> Expr:
-    """`max(0, e)` is `e` on an axis that is not empty."""
-    match axis.declared:
-        case Apply("imax", (Const(0), inner) | (inner, Const(0))) if axis.extent > 0:
-            return inner
-    return axis.declared

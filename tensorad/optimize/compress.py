@@ -18,20 +18,10 @@ from tensorad.ir.domain import assuming
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Read, postorder, reads, rewrite, substitute
 from tensorad.ir.loops import UnboundedError, extent_of, solve_for
 from tensorad.ir.order import recurrent_tensors
-from tensorad.ir.program import Program, Reduction, Statement, Tensor, inside
+from tensorad.ir.program import Program, Reduction, Statement, Tensor, at_element, axes, inside
 from tensorad.optimize.draft import Draft
 
 MAX_BANDS = 64
-
-
-def axes(count: int, first: int = 0) -> tuple[Index, ...]:
-    """The indices that stand for a tensor's axes in an expression about any of its elements."""
-    return tuple(Index(f"#{position}") for position in range(first, first + count))
-
-
-def at_element(expr: Expr, subscripts: Sequence[Expr]) -> Expr:
-    """An expression in `axes`, for one element."""
-    return substitute(expr, dict(zip(axes(len(subscripts)), subscripts, strict=True))) if expr.indices else expr
 
 
 @dataclass(frozen=True)
@@ -190,7 +180,7 @@ def compress(program: Program, names: Collection[str] | None = None) -> Program:
         names = [t.name for t in program.defined if t.order and t.generated and not any(map(_is_full, t.statements))]
         recurrent = recurrent_tensors(program) if names else {}
         names = [name for name in names if name not in recurrent]
-    kept = {*program.outputs, *(name for tensor in program.defined for name in tensor.derivative or ())}
+    kept = {*program.outputs, *program.differentiated}
     draft = Draft(program)
     banded = {name: bands for name in names if name not in kept and (bands := _split(draft, program.tensors[name]))}
     if not banded:

@@ -12,19 +12,18 @@ from tensorad.ir.build import conjuncts, equal, linear_form
 from tensorad.ir.domain import exists, implies, is_affine
 from tensorad.ir.expr import Apply, Expr, Index, Read, Variable, reads, substitute
 from tensorad.ir.order import guarded_reads, recurrent_tensors, tensor_components
-from tensorad.ir.program import Program, Statement, Tensor
+from tensorad.ir.program import Program, Statement, Tensor, at_element, axes
 from tensorad.optimize.temporaries import is_bound
 
 Region = tuple[Expr, ...]  # conditions on `coordinates`
 
 
 def coordinates(tensor: Tensor) -> tuple[Index, ...]:
-    return tuple(Index(f"#{axis}") for axis in range(tensor.rank))
+    return axes(tensor.rank)
 
 
 def at(region: Region, tensor: Tensor, subscripts: Sequence[Expr]) -> Region:
-    position = dict(zip(coordinates(tensor), subscripts, strict=True))
-    return conjuncts(*(substitute(condition, position) for condition in region))
+    return conjuncts(*(at_element(condition, subscripts) for condition in region))
 
 
 def narrow(program: Program) -> tuple[Program, dict[str, Region]]:

@@ -12,7 +12,7 @@ from tensorad.ir.domain import exists, implies
 from tensorad.ir.expr import Const, Expr, Index, Kind, Read
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import guarded_reads
-from tensorad.ir.program import Program, Statement, Tensor, fresh_name
+from tensorad.ir.program import Namespace, Program, Statement, Tensor
 
 
 class Draft:
@@ -23,12 +23,10 @@ class Draft:
         self.facts = program.facts
         self.tensors = dict(program.tensors)
         # In printed programs, sizes and keywords share a namespace with tensors.
-        self._taken = {*program.tensors, *(size.name for size in program.sizes), "def"}
+        self._names = Namespace([*program.tensors, *(size.name for size in program.sizes), "def"])
 
     def reserve(self, wanted: str) -> str:
-        name = fresh_name(wanted, self._taken)
-        self._taken.add(name)
-        return name
+        return self._names.fresh(wanted)
 
     def put(self, tensor: Tensor) -> Tensor:
         self.tensors[tensor.name] = tensor

@@ -61,8 +61,7 @@ def inline(program: Program, wanted: Callable[[Tensor, Sequence[Use]], bool]) ->
     for tensor, statement in program.statements():
         for read in statement.reads:
             uses[read.tensor].append((tensor.name, statement, read))
-    differentiated = {name for tensor in program.defined for name in tensor.derivative or ()}
-    kept = differentiated | compared_tensors(program) | set(program.outputs) | set(recurrent_tensors(program))
+    kept = program.differentiated | compared_tensors(program) | set(program.outputs) | set(recurrent_tensors(program))
 
     tensors = dict(program.tensors)
     inlined: dict[str, Tensor] = {}

@@ -20,8 +20,7 @@ from tensorad.ir.delta import gather, solve_equalities
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, sizes, substitute
 from tensorad.ir.order import components
-from tensorad.ir.program import Statement, Tensor, elementwise, fresh_indices, inside
-from tensorad.optimize.compress import at_element, axes
+from tensorad.ir.program import Statement, Tensor, at_element, axes, elementwise, fresh_indices, inside
 from tensorad.optimize.draft import Draft
 
 # Supports become conditions, from which the next ones are found. Past these limits they are stored, since the cost of a
@@ -121,7 +120,7 @@ def _independent_parts(statement: Statement, shape: tuple[Expr, ...], facts: tup
 
 
 class Supports:
-    """Finds supports, as conditions in `compress.axes`, and adds the masks that they read to the draft."""
+    """Finds supports, as conditions in `program.axes`, and adds the masks that they read to the draft."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft

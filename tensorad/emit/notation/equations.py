@@ -21,8 +21,17 @@ from tensorad.emit.notation.names import CONSTANTS, Names, identifier
 from tensorad.emit.notation.reads import Checks, Use, is_inferred
 from tensorad.emit.notation.sharing import Sharing
 from tensorad.emit.notation.tree import ZERO
-from tensorad.frontend.sizes import unclamped
-from tensorad.ir.build import FALSE, TRUE, all_of, conjuncts, in_range, linear_form, negate, split_coefficient
+from tensorad.ir.build import (
+    FALSE,
+    TRUE,
+    all_of,
+    conjuncts,
+    in_range,
+    is_shift,
+    negate,
+    split_coefficient,
+    unclamped,
+)
 from tensorad.ir.delta import gather, natural_indices
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, UserFunction, reads, substitute
@@ -220,7 +229,12 @@ class _Equations(Translator):
         is_safe = self.checks.is_safe(read, tensor.shape, scope.known)
         if tensor.derivative is not None:
             return self._derivative(tensor, read, scope, is_safe)
-        if is_safe and read.tensor in self.nested and self.nesting < _MAX_NESTING and all(map(_is_shift, read.args)):
+        if (
+            is_safe
+            and read.tensor in self.nested
+            and self.nesting < _MAX_NESTING
+            and all(is_shift(at) and not at.has_reads for at in read.args)
+        ):
             self.nesting += 1
             node = self._element(tensor, read.args, scope)
             self.nesting -= 1
@@ -308,19 +322,10 @@ def _flat_sum(terms: Iterable[tree.Node]) -> tree.Node:
     return tree.total(part for term in terms for part in (term.terms if isinstance(term, tree.Sum) else (term,)))
 
 
-def _is_shift(subscript: Expr) -> bool:
-    """Whether a subscript meets no element twice, and costs nothing to repeat."""
-    return (
-        len(subscript.indices) <= 1
-        and all(not term.args or not term.indices for term in linear_form(subscript)[0])
-        and not subscript.has_reads
-    )
-
-
 def _single_use_reductions(program: Program) -> set[str]:
     """The generated reductions whose name would be written once."""
     mentions = Counter(read.tensor for _, s in program.statements() for read in _written_reads(s.exprs))
-    kept = {*program.outputs, *compared_tensors(program), *(n for t in program.defined for n in t.derivative or ())}
+    kept = {*program.outputs, *compared_tensors(program), *program.differentiated}
     return {
         tensor.name
         for tensor in program.defined

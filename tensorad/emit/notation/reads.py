@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tensorad.frontend.sizes import unclamped
-from tensorad.ir.build import all_of, any_of, conjuncts, equal, in_range, less, negate
+from tensorad.ir.build import all_of, any_of, conjuncts, equal, in_range, less, negate, unclamped
 from tensorad.ir.domain import exists, implies, is_affine
 from tensorad.ir.expr import Apply, Expr, Index, Read, Size, postorder, reads, substitute
 from tensorad.ir.program import Program, Reduction, Statement

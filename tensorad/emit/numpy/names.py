@@ -9,7 +9,7 @@ from collections.abc import Hashable
 
 from tensorad.emit.numpy.helpers import reserved_names
 from tensorad.ir.expr import Index, Size, Variable
-from tensorad.ir.program import Program, fresh_name
+from tensorad.ir.program import Namespace, Program
 
 TEMPORARY = "_t"  # followed by a number
 
@@ -19,7 +19,7 @@ class Names:
 
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
-        self._taken = set(reserved_names())
+        self._names = Namespace(reserved_names())
 
     @classmethod
     def of_program(cls, program: Program) -> Names:
@@ -41,8 +41,7 @@ class Names:
                 name = f"v{name}"
             if keyword.iskeyword(name) or name in reserved_names() or re.fullmatch(rf"{TEMPORARY}\d*", name):
                 name += "_"
-            self._given[key] = fresh_name(name, self._taken)
-            self._taken.add(self._given[key])
+            self._given[key] = self._names.fresh(name)
         return self._given[key]
 
     def tensor(self, name: str) -> str:

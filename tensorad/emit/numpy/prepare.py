@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tensorad.emit.numpy.frames import Range
-from tensorad.ir.build import conjuncts, linear_form
+from tensorad.ir.build import conjuncts, is_shift
 from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, ordered, postorder, substitute
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import recurrent_tensors
@@ -110,8 +110,4 @@ def _is_compact(node: Expr) -> bool:
     found = (
         each for each in postorder(node, enter=lambda each: each.indices == node.indices) if isinstance(each, Read)
     )
-    return any(read.indices == node.indices and all(map(_is_shift, read.args)) for read in found)
-
-
-def _is_shift(subscript: Expr) -> bool:
-    return len(subscript.indices) <= 1 and all(isinstance(t, Index) or not t.indices for t in linear_form(subscript)[0])
+    return any(read.indices == node.indices and all(map(is_shift, read.args)) for read in found)

@@ -9,8 +9,8 @@ from tensorad.emit.formula import expression_text
 from tensorad.emit.numpy.code import Lines, indented, listed
 from tensorad.emit.numpy.expressions import DTYPES, Scope
 from tensorad.emit.numpy.names import Names
-from tensorad.ir.build import TRUE, affine, floordiv, linear_form, negate
-from tensorad.ir.expr import Apply, Const, Expr, Kind, Size, postorder, sizes, substitute
+from tensorad.ir.build import TRUE, affine, floordiv, linear_form, negate, unclamped
+from tensorad.ir.expr import Const, Expr, Kind, Size, postorder, sizes, substitute
 from tensorad.ir.program import Program
 
 
@@ -110,7 +110,7 @@ class _Solver:
 
     def _by_elimination(self) -> Iterator[tuple[Size, Expr]]:
         """Gauss-Jordan elimination over the linear extents. `max(0, e)` counts as `e`, subject to a later check."""
-        rows = [_unclamped(extent) - length for extent, length in self.equations if self._unknowns(extent)]
+        rows = [unclamped(extent) - length for extent, length in self.equations if self._unknowns(extent)]
         rows = [row for row in rows if all(isinstance(t, Size) or not self._unknowns(t) for t in linear_form(row)[0])]
         for position in range(len(rows)):
             row = rows[position]
@@ -122,10 +122,3 @@ class _Solver:
             if len(unknowns := self._unknowns(row)) == 1:
                 coefficient = linear_form(row)[0][unknowns[0]]
                 yield unknowns[0], floordiv(coefficient * unknowns[0] - row, coefficient)
-
-
-def _unclamped(extent: Expr) -> Expr:
-    match extent:
-        case Apply("imax", (Const(0), inner) | (inner, Const(0))):
-            return inner
-    return extent
