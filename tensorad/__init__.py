@@ -22,15 +22,12 @@ _EXPORTS = {
     "api.checking": "check_grads",
     "api.traced": "kernel",
     "api.operations": "argmax argmin asarray declare diff function logsumexp max mean min pad prod sum tensor where "
-    "abs acos acosh asin asinh atan atan2 atanh cbrt ceil clamp conj cos cosh digamma erf erfc exp expm1 floor hypot "
-    "imag lgamma log log1p log2 logaddexp maximum minimum polygamma real relu rsqrt sigmoid sign sin sinh softplus "
-    "sqrt stop_gradient tan tanh",
+    "clamp maximum minimum",
     "interop": "chunked_value_and_grad to_jax to_torch",
     "sparse.coloring": "Coloring color",
     "sparse.derivative": "SparseDerivative sparse_hessian sparse_jacobian",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-__all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
     from tensorad.api.checking import *  # noqa: F403
@@ -41,11 +38,20 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name == "__all__":
+        return sorted({*_MODULES, *_scalar_functions()})
+    if name not in _MODULES and (name.startswith("_") or name not in _scalar_functions()):
         raise AttributeError(f"module 'tensorad' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"tensorad.{_MODULES[name]}"), name)
+    module = importlib.import_module(f"tensorad.{_MODULES.get(name, 'api.operations')}")
+    value = globals()[name] = getattr(module, name)
     return value
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__getattr__("__all__"), "__version__"]
+
+
+def _scalar_functions() -> set[str]:
+    from tensorad.ir.functions import FUNCTIONS, OPERATORS
+
+    return FUNCTIONS.keys() - OPERATORS

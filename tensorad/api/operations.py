@@ -14,7 +14,7 @@ from tensorad.frontend.tracer import elementwise, notation, reductions
 from tensorad.frontend.tracer.custom import ScalarFunction
 from tensorad.frontend.tracer.locations import refusal
 from tensorad.frontend.tracer.trace import active
-from tensorad.ir.functions import FUNCTIONS, OPERATORS
+from tensorad.ir.functions import FUNCTIONS, OPERATORS, on_arrays
 from tensorad.ir.program import Reduction
 
 Formula = Callable[..., Any]
@@ -98,20 +98,10 @@ def _reduction(reduction: Reduction) -> Formula:
 
 
 def _scalar_function(name: str, spelling: str, arity: int) -> Formula:
-    @functools.cache
-    def on_arrays() -> Formula:
-        namespace: dict[str, Any] = {"np": np}
-        if "special." in spelling:
-            from scipy import special
-
-            namespace["special"] = special
-        compiled: Formula = eval(f"lambda *x: {spelling.format(*(f'x[{at}]' for at in range(arity)))}", namespace)
-        return compiled
-
     def apply(*operands: Any) -> Any:
         if len(operands) != arity:
             raise ArgumentError(f"ta.{name} takes {arity} argument{'s' * (arity > 1)}, not {len(operands)}")
-        return on_arrays()(*operands) if active.get() is None else elementwise.apply(name, *operands)
+        return on_arrays(spelling, arity)(*operands) if active.get() is None else elementwise.apply(name, *operands)
 
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = f"The language's `{name}`, on each element."

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorad.errors import AllocationError, ArgumentError, ShapeError
-from tensorad.ir.expr import Kind
+from tensorad.ir.expr import DTYPE_KINDS, Kind
 from tensorad.ir.program import Program, Tensor
 from tensorad.ir.sizes import Shape, result_shapes, solve
 
@@ -20,7 +20,6 @@ _DTYPES: dict[str, tuple[np.dtype[Any], ...]] = {  # by Kind
     "float32": tuple(map(np.dtype, ("bool", "int64", "float32", "complex64"))),
     "float64": tuple(map(np.dtype, ("bool", "int64", "float64", "complex128"))),
 }
-_KINDS = {"b": Kind.BOOL, "i": Kind.INT, "u": Kind.INT, "f": Kind.REAL, "c": Kind.COMPLEX}
 _WANTED = {Kind.BOOL: "booleans", Kind.INT: "integers", Kind.REAL: "real numbers"}
 _WAY_OUT = {
     Kind.BOOL: "compare it, as in `{name} != 0`",
@@ -100,11 +99,11 @@ def _as_array(tensor: Tensor, argument: Any) -> NDArray[Any]:
         raise ShapeError(f"{name} is not a rectangular array: {error}") from None
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(f"{name} cannot be converted to a NumPy array: {error}") from None
-    if array.dtype.kind not in _KINDS:
+    if array.dtype.kind not in DTYPE_KINDS:
         array = _as_numbers(name, array, argument)
     if array.size == 0:  # `[]` is float64 to NumPy, but has no value of the wrong kind
-        return array if _KINDS[array.dtype.kind] <= tensor.kind else np.empty(array.shape, np.bool_)
-    if _KINDS[array.dtype.kind] > max(tensor.kind, Kind.INT):
+        return array if DTYPE_KINDS[array.dtype.kind] <= tensor.kind else np.empty(array.shape, np.bool_)
+    if DTYPE_KINDS[array.dtype.kind] > max(tensor.kind, Kind.INT):
         way_out = _WAY_OUT[tensor.kind].format(name=name)
         raise ArgumentError(f"{name} must hold {_WANTED[tensor.kind]}, but has dtype {array.dtype}: {way_out}")
     if tensor.kind is Kind.INT and array.dtype.kind == "u" and array.itemsize == 8 and int(array.max()) >> 63:
@@ -117,7 +116,7 @@ def _as_numbers(name: str, array: NDArray[Any], argument: Any) -> NDArray[Any]:
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float64):
         return array.astype(np.float64)
     if array.dtype.kind == "O" and all(isinstance(item, numbers.Number | np.bool_) for item in array.flat):
-        if (native := np.array(array.tolist()).reshape(array.shape)).dtype.kind in _KINDS:
+        if (native := np.array(array.tolist()).reshape(array.shape)).dtype.kind in DTYPE_KINDS:
             return native
         try:
             return array.astype(np.float64)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from lark import Token
 
-KEYWORDS = ("input", "size", "output", "def", "if", "else", "and", "or", "not")
+from tensorad.frontend.vocabulary import KEYWORDS
 
 _BY_CHARACTER = {
     ";": "write one statement a line",

@@ -6,7 +6,6 @@ runs them on a stack of its own, so no chain of functions is too long.
 
 from __future__ import annotations
 
-import math
 import unicodedata
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,23 +27,15 @@ from tensorad.frontend.surface import (
     Value,
     Var,
 )
-from tensorad.frontend.syntax import REDUCTIONS, Node, span_of, text_of
+from tensorad.frontend.syntax import Node, span_of, text_of
 from tensorad.frontend.unknown_names import unknown_function, unknown_index, unknown_tensor
+from tensorad.frontend.vocabulary import ARITIES, CONSTANTS, MANY, REDUCTIONS
 from tensorad.ir.expr import Expr, Number
-from tensorad.ir.functions import FUNCTIONS, OPERATORS
 from tensorad.ir.program import Reduction
 
 MAX_INLINED = 300_000
 """How many terms the inlining of functions may add to one kernel."""
 
-CONSTANTS: dict[str, Number] = {
-    "pi": math.pi, "π": math.pi, "inf": math.inf, "∞": math.inf, "nan": math.nan, "true": True, "false": False,
-}  # fmt: skip
-_MANY = 1 << 30
-_ARITIES = {name: (row.arity, row.arity) for name, row in FUNCTIONS.items() if name not in OPERATORS} | {
-    "min": (2, _MANY), "max": (2, _MANY), "clamp": (3, 3), "float": (1, 1), "int": (1, 1),
-    "pad": (1, 2), "diff": (2, 2),
-}  # fmt: skip
 _SYMBOLS = {
     "*": "mul", "/": "div", "//": "floordiv", "%": "mod",
     "<": "lt", "<=": "le", "≤": "le", ">": "gt", ">=": "ge", "≥": "ge", "==": "eq", "!=": "ne", "≠": "ne",
@@ -220,7 +211,7 @@ class Resolver:
         element = Element(node.name, subscripts, self.span(node), text_of(self.file.source, node))
         if self.file.rank(node.name) is None:
             if self.file.inputs:
-                raise unknown_tensor(self.file, node, context.names, _ARITIES)
+                raise unknown_tensor(self.file, node, context.names, ARITIES)
             self.undeclared.append((node, element))
         return self._share((node.name, "[", *subscripts), element, context)
 
@@ -292,14 +283,14 @@ class Resolver:
 
     def _call(self, node: Node, context: Context) -> Steps[Term]:
         name, function = node.name, self.file.functions.get(node.name)
-        if function is None and name not in _ARITIES:
-            raise unknown_function(self.file, node, context.names, _ARITIES)
-        least, most = (len(function.formula.parameters),) * 2 if function else _ARITIES[name]
+        if function is None and name not in ARITIES:
+            raise unknown_function(self.file, node, context.names, ARITIES)
+        least, most = (len(function.formula.parameters),) * 2 if function else ARITIES[name]
         if not least <= (count := len(node.children) - 1) <= most:
             takes = (
-                f"{least}{' or more' if most == _MANY else f' or {most}' * (most > least)} argument{'s' * (most != 1)}"
+                f"{least}{' or more' if most == MANY else f' or {most}' * (most > least)} argument{'s' * (most != 1)}"
             )
-            hint = f"over an index, write {name}_i x[i]" if most == _MANY else ""
+            hint = f"over an index, write {name}_i x[i]" if most == MANY else ""
             raise self.error(f"{name} takes {takes}, but is given {count}", node, hint)
         args = yield from self._all(node.children[1:], context)
         if context.is_shallow:

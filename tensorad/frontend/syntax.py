@@ -14,15 +14,11 @@ from lark import Lark, Token, Transformer, Tree, UnexpectedCharacters, Unexpecte
 from tensorad.errors import CompileError, Span
 from tensorad.frontend import mistakes
 from tensorad.frontend.source import Source
-from tensorad.ir.program import Reduction
+from tensorad.frontend.vocabulary import REDUCTION_WORD
 
 MAX_NESTING = 400
 """How deeply the operations of one statement may be nested. A long sum or product counts as one."""
 
-REDUCTIONS = {each.value: each for each in Reduction if each is not Reduction.FAULT}
-REDUCTIONS |= {"Σ": Reduction.SUM, "Π": Reduction.PROD}
-
-_REDUCTION = re.compile(f"(?:{'|'.join(REDUCTIONS)})_(.*)")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -141,7 +137,7 @@ def _mark(tokens: list[Token], declared: set[str], functions: set[str]) -> None:
     last_use = {str(token): position for position, token in enumerate(tokens)}
     for position in range(start + 1, len(tokens) - 1):
         token, following = tokens[position], tokens[position + 1]
-        if token.type == "NAME" and (match := _REDUCTION.fullmatch(token)):
+        if token.type == "NAME" and (match := REDUCTION_WORD.fullmatch(token)):
             if not match[1]:
                 is_reduction = following == "{"
             elif following.type == "SIGN":

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from tensorad.errors import CompileError
 from tensorad.frontend.declarations import Declarations
 from tensorad.frontend.mistakes import suggestion
-from tensorad.frontend.syntax import REDUCTIONS, Node
+from tensorad.frontend.syntax import Node
+from tensorad.frontend.vocabulary import REDUCTIONS
 
 _FOREIGN_FUNCTIONS = {
     "ln": "log(x)", "pow": "x^y", "power": "x^y", "square": "x^2", "log10": "log(x)/log(10)", "exp2": "2^x",

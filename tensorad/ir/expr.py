@@ -29,6 +29,8 @@ class Kind(enum.IntEnum):
     COMPLEX = 3
 
 
+DTYPE_KINDS = {"b": Kind.BOOL, "i": Kind.INT, "u": Kind.INT, "f": Kind.REAL, "c": Kind.COMPLEX}  # by `dtype.kind`
+
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = "Expr | Number"
 

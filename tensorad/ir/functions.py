@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from tensorad.ir.build import NOTHING, all_of, call, equal, less, negate, select
 from tensorad.ir.expr import Const, Expr, Kind
@@ -35,6 +38,18 @@ class Function:
 
 FUNCTIONS: dict[str, Function] = {}
 OPERATORS = frozenset({"add", "sub", "mul", "div", "neg", "pow"})  # rows that users write as symbols, not by name
+
+
+@cache
+def on_arrays(spelling: str, arity: int) -> Callable[..., Any]:
+    """The function that a row's `numpy` spells."""
+    namespace = {"np": importlib.import_module("numpy")}
+    if "special." in spelling:
+        namespace["special"] = importlib.import_module("scipy.special")
+    function: Callable[..., Any] = eval(
+        f"lambda *x: {spelling.format(*(f'x[{at}]' for at in range(arity)))}", namespace
+    )
+    return function
 
 
 def _row(name: str, *rules: Rule, cost: int, numpy: str = "", latex: str = "", real_only: bool = False) -> None:

@@ -63,16 +63,10 @@ def evaluate(exprs: Sequence[Expr], values: Mapping[str, int]) -> list[Any]:
 
 def real_function(name: str, args: Sequence[Any]) -> Any:
     """A row of the function table, on NumPy numbers or arrays."""
-    from tensorad.ir.functions import FUNCTIONS
+    from tensorad.ir.functions import FUNCTIONS, on_arrays
 
-    namespace: dict[str, Any] = {"np": np, "x": [np.asarray(arg)[()] for arg in args]}
-    spelling = FUNCTIONS[name].numpy.format(*(f"x[{position}]" for position in range(len(args))))
-    if "special." in spelling:
-        from scipy import special
-
-        namespace["special"] = special
     with np.errstate(all="ignore"):
-        return eval(spelling, namespace)
+        return on_arrays(FUNCTIONS[name].numpy, len(args))(*(np.asarray(arg)[()] for arg in args))
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from functools import reduce
 from tensorad.emit.notation import tree
 from tensorad.emit.notation.bounds import binding, split_conditions, stated_loops
 from tensorad.emit.notation.expressions import Scope, Translator
-from tensorad.emit.notation.names import CONSTANTS, Names, identifier
+from tensorad.emit.notation.names import Names, identifier
 from tensorad.emit.notation.reads import Checks, Use, is_inferred
 from tensorad.emit.notation.sharing import Sharing
 from tensorad.emit.notation.tree import ZERO
+from tensorad.frontend.vocabulary import CONSTANTS
 from tensorad.ir.build import (
     FALSE,
     TRUE,

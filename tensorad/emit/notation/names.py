@@ -6,15 +6,13 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from tensorad.frontend.vocabulary import ARITIES, KEYWORDS, REDUCTION_WORD
 from tensorad.ir.expr import UserFunction
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.program import Program, fresh_name
 
-KEYWORDS = frozenset({"input", "size", "output", "def", "if", "else", "and", "or", "not"})
-CONSTANTS = frozenset({"pi", "inf", "nan", "true", "false", "π"})
-_BUILT_IN_FUNCTIONS = frozenset({*FUNCTIONS, "clamp", "diff", "float", "int", "pad"})
+_BUILT_IN_FUNCTIONS = frozenset({*FUNCTIONS, *ARITIES})
 _LETTER = re.compile(r"[\w\u0300-\u036f]")
-_REDUCTION = re.compile("(sum|prod|max|min|mean|logsumexp|argmax|argmin|Σ|Π)_")
 
 
 def identifier(name: str) -> str:
@@ -77,6 +75,6 @@ class Names:
     def function(self, function: UserFunction) -> str:
         if function not in self._functions:
             wanted = identifier(function.name)
-            wanted = f"my_{wanted}" if wanted in _BUILT_IN_FUNCTIONS or _REDUCTION.match(wanted) else wanted
+            wanted = f"my_{wanted}" if wanted in _BUILT_IN_FUNCTIONS or REDUCTION_WORD.match(wanted) else wanted
             self._functions[function] = fresh_name(wanted, {*self._functions.values(), *self._tensors.values()})
         return self._functions[function]

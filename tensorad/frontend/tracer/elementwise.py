@@ -14,10 +14,10 @@ from tensorad.frontend.surface import Operation, Term, Value
 from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.capture import as_number, traced
 from tensorad.frontend.tracer.locations import here, mismatch, refusal
-from tensorad.frontend.tracer.trace import KINDS, Trace, current
+from tensorad.frontend.tracer.trace import Trace, current
 from tensorad.frontend.tracer.value import ONE, Tracer, generate, implements, register
 from tensorad.ir import build
-from tensorad.ir.expr import Expr, Kind
+from tensorad.ir.expr import DTYPE_KINDS, Expr, Kind
 from tensorad.ir.functions import FUNCTIONS
 
 _HEAVIEST = 64  # operations in a formula that is not stored, which bounds what its uses can repeat
@@ -138,7 +138,7 @@ def power(base: Any, exponent: Any) -> Tracer:
 @implements(np.astype)
 def astype(x: Any, dtype: Any, copy: bool = True) -> Tracer:
     """A change of kind. The precision is the call's."""
-    value, kind = traced(x), KINDS[np.dtype(dtype).kind]
+    value, kind = traced(x), DTYPE_KINDS[np.dtype(dtype).kind]
     if kind is value.kind:
         return value
     if kind is Kind.BOOL:

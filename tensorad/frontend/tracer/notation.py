@@ -16,9 +16,9 @@ from tensorad.frontend.tracer.capture import as_extent, as_extents, traced
 from tensorad.frontend.tracer.elementwise import broadcast, broadcast_all, broadcast_extents, combine
 from tensorad.frontend.tracer.locations import assigned_name, here, mismatch, refusal
 from tensorad.frontend.tracer.reductions import POSITIONS, reduced_kind
-from tensorad.frontend.tracer.trace import KINDS, Trace, current
+from tensorad.frontend.tracer.trace import Trace, current
 from tensorad.frontend.tracer.value import Source, Tracer, from_source, own_axes, store
-from tensorad.ir.expr import Expr, Index, Kind
+from tensorad.ir.expr import DTYPE_KINDS, Expr, Index, Kind
 from tensorad.ir.program import Reduction
 
 Formula = Callable[..., Any]
@@ -172,6 +172,6 @@ def declare(shape: Any, dtype: Any = float) -> Declared:
         raise refusal("a recurrence cannot be declared inside a lambda", "declare it outside, with one more axis")
     extents = [trace.at_least_zero(extent) for extent in as_extents(shape)]
     name = trace.reserve(assigned_name("R"))
-    plain = from_source(trace, Source(name, (None,) * len(extents)), extents, KINDS[np.dtype(dtype).kind])
+    plain = from_source(trace, Source(name, (None,) * len(extents)), extents, DTYPE_KINDS[np.dtype(dtype).kind])
     declared = trace.declared[name] = Declared(trace, plain.term, extents, plain.kind, source=plain.source)
     return declared

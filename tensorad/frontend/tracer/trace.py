@@ -23,7 +23,7 @@ from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.locations import here, refusal
 from tensorad.frontend.tracer.recorder import Recorder, Step
 from tensorad.ir import build
-from tensorad.ir.expr import Const, Expr, Kind, Read, Size, reads, sizes, substitute
+from tensorad.ir.expr import DTYPE_KINDS, Const, Expr, Kind, Read, Size, reads, sizes, substitute
 from tensorad.ir.program import Tensor
 from tensorad.ir.sizes import evaluate
 
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from tensorad.frontend.builder import Builder
     from tensorad.frontend.tracer.value import Tracer
 
-KINDS = {"b": Kind.BOOL, "i": Kind.INT, "u": Kind.INT, "f": Kind.REAL, "c": Kind.COMPLEX}
 
 active: ContextVar[Trace | None] = ContextVar("active trace", default=None)
 
@@ -76,7 +75,7 @@ class Trace:
     # Inputs
 
     def input(self, wanted: str, example: Example) -> Tensor:
-        rank, kind, wanted = len(example.shape), KINDS[example.dtype.kind], identifier(wanted)
+        rank, kind, wanted = len(example.shape), DTYPE_KINDS[example.dtype.kind], identifier(wanted)
         tensor = self.recorder.ask(("input", wanted, rank, kind), lambda b: b.input(b.fresh(wanted), rank, kind))
         for size, extent in zip(sizes(*tensor.shape), example.shape, strict=True):
             self.values[size.name] = extent
