@@ -27,7 +27,6 @@ from tensorad.ir.program import (
     Tensor,
     elementwise,
     fresh_indices,
-    reachable,
 )
 from tensorad.optimize.draft import Draft
 
@@ -66,7 +65,7 @@ class _Splitter:
         self.axes = self.row_axes()
         # What needs a sum over the rows is known only after every chunk has run.
         sums = [tensor.name for tensor in program.defined if tensor.name not in self.axes and self.over_rows(tensor)]
-        self.late = set(reachable(sums, lambda name: [each.name for each in self.readers[name]])) - self.axes.keys()
+        self.late = program.descendants(sums) - self.axes.keys()
 
     def refusal(self, reason: str, tensor: Tensor | None = None, statement: Statement | None = None) -> SplitError:
         place = f", in\n    {statement_text(tensor, statement)}" if tensor and statement else ""
@@ -115,7 +114,7 @@ class _Splitter:
         if kept := [name for name in program.outputs if name in self.axes]:
             raise self.refusal(f"the result {kept[0]} keeps that axis, rather than summing over it")
 
-        sizes = tuple(SizeParameter(size.name, keyword=True) for size in program.sizes)
+        sizes = program.with_keyword_sizes().sizes
         names = tuple(total.name for total in totals)
         part = replace(program, sizes=(*sizes, SizeParameter(self.length.name)), outputs=names, tensors=per_chunk)
         shared = tuple(name for name in program.inputs if name not in self.axes)

@@ -8,20 +8,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorad.execution.binding import numpy_dtype
-from tensorad.execution.executable import Executable
+from tensorad.execution.executable import Executable, magnitude
 from tensorad.execution.recipe import Recipe, fingerprint
-from tensorad.ir.expr import Kind
-from tensorad.ir.program import Program, SizeParameter
+from tensorad.ir.build import FALSE, when
+from tensorad.ir.expr import Expr, Kind, Read, rewrite
+from tensorad.ir.program import Program
 from tensorad.ir.sizes import Shape, result_shapes
+from tensorad.pipeline import transform
 from tensorad.runtime import cache
-
-if TYPE_CHECKING:
-    from tensorad.autodiff import Split
 
 Positions = tuple[int, ...]
 Sizes = Sequence[int]
@@ -80,35 +79,33 @@ class Operation:
     def run(self, inputs: Sequence[Any], sizes: Sizes) -> tuple[Any, ...]:
         return self.executable.run(inputs, self.named(sizes), self.dtype)
 
-    def derive(self, label: Hashable, transform: Callable[[Program], Program]) -> Operation:
-        """The operation of a transformed program. The `repr` of `label` must say all that the transform does."""
+    def derive(self, label: Hashable, change: Callable[[Program], Program]) -> Operation:
+        """The operation of a changed program. The `repr` of `label` must say all that `change` does."""
         label = ("operation", label)
-        return self._remember(
-            label, lambda: Operation(self._recipe.derive(transform, label), self._backend, self.dtype)
-        )
+        return self._remember(label, lambda: Operation(self._recipe.derive(change, label), self._backend, self.dtype))
 
     def jvp(self, wrt: Positions) -> Operation:
         """(inputs, a tangent per `wrt`) -> a tangent per floating output."""
-        return self.derive(("jvp", wrt), lambda p: _autodiff().jvp(p, _inputs(p, wrt), value=False))
+        return self.derive(("jvp", wrt), lambda p: transform(p, "jvp", wrt=_inputs(p, wrt), value=False))
 
     def vjp(self, wrt: Positions, of: Positions) -> Operation:
         """(inputs, a seed per `of`) -> a cotangent per `wrt`."""
-        return self.derive(("vjp", wrt, of), lambda p: _autodiff().vjp(p, _inputs(p, wrt), _outputs(p, of)))
+        return self.derive(("vjp", wrt, of), lambda p: transform(p, "vjp", wrt=_inputs(p, wrt), of=_outputs(p, of)))
 
     def value_and_grad(self, wrt: Positions, of: int = 0) -> Operation:
         """inputs -> (the outputs, the gradient of one of them per `wrt`)."""
 
-        def transform(program: Program) -> Program:
+        def gradient(program: Program) -> Program:
             others = program.outputs[:of] + program.outputs[of + 1 :]
             first = replace(program, outputs=(program.outputs[of], *others))
-            derived: Program = _autodiff().grad(first, _inputs(program, wrt), value=True, aux=True)
+            derived = transform(first, "grad", wrt=_inputs(program, wrt), value=True, aux=True)
             return replace(derived, outputs=program.outputs + derived.outputs[len(program.outputs) :])
 
-        return self.derive(("grad", wrt, of), transform)
+        return self.derive(("grad", wrt, of), gradient)
 
     def batched(self, axes: tuple[int | None, ...]) -> Operation:
         """Mapped over these axes of the inputs. The batch is each output's first axis, and one more size."""
-        return self.derive(("vmap", axes), lambda p: _autodiff().vmap(p, axes, [0] * len(p.outputs)))
+        return self.derive(("vmap", axes), lambda p: transform(p, "vmap", in_axes=axes, out_axes=[0] * len(p.outputs)))
 
     def transposed(self, wrt: Positions, of: Positions) -> Operation:
         """For an operation that is linear in `wrt`: (the other inputs, a seed per `of`) -> a cotangent per `wrt`."""
@@ -128,7 +125,7 @@ class Operation:
 
     def pullback(self, wrt: Positions, sizes: Sizes) -> Pullback:
         """Reverse mode in two halves. What is worth keeping between them depends on the sizes' magnitudes."""
-        magnitudes = tuple([4 ** (size.bit_length() // 2) for size in sizes])
+        magnitudes = tuple(map(magnitude, sizes))
         return self._remember((wrt, magnitudes), lambda: self._pullback(wrt, self.named(magnitudes)))
 
     def _pullback(self, wrt: Positions, typical: Mapping[str, int]) -> Pullback:
@@ -136,15 +133,8 @@ class Operation:
         if [(tensor.kind, tensor.rank) for tensor in outputs] == [(Kind.REAL, 0)]:
             first = len(self.program.inputs) + 1
             return Pullback(self.value_and_grad(wrt), None, tuple(range(first, first + len(wrt))))
-
-        @functools.cache
-        def split(program: Program) -> Split:
-            halves: Split = _autodiff().split_vjp(program, _inputs(program, wrt), typical=typical)
-            return halves
-
-        label = (wrt, *typical.values())
-        forward = self.derive(("forward half", label), lambda program: split(program).forward)
-        linear = self.derive(("linear half", label), lambda program: split(program).linear)
+        halves = self._recipe.halves("vjp", wrt=_inputs(self.program, wrt), typical=typical)
+        forward, linear = (Operation(half, self._backend, self.dtype) for half in halves)
         values = forward.program.inputs + forward.program.outputs
         kept = linear.program.inputs[: len(linear.program.inputs) - len(self.floating_outputs)]
         return Pullback(forward, linear, tuple(map(values.index, kept)))
@@ -164,13 +154,6 @@ def _restore(program: Program, backend: str | None, dtype: str) -> Operation:
     return Operation(Recipe.of(program), backend, dtype)
 
 
-def _autodiff() -> Any:
-    """Imported late, since a warm start finds every derivative in the cache."""
-    from tensorad import autodiff
-
-    return autodiff
-
-
 def _inputs(program: Program, positions: Positions) -> list[str]:
     return [program.inputs[at] for at in positions]
 
@@ -181,13 +164,10 @@ def _outputs(program: Program, positions: Positions) -> list[str]:
 
 def _with_zeros(program: Program, absent: Sequence[str]) -> Program:
     """Each read of them becomes a structural zero, so an infinite factor beside it gives no NaN."""
-    from tensorad.ir.build import FALSE, when
-    from tensorad.ir.expr import Read, rewrite
     from tensorad.optimize.simplify import simplify
 
-    def erased(node: Any) -> Any:
+    def erased(node: Expr) -> Expr | None:
         return when(FALSE, node) if isinstance(node, Read) and node.tensor in absent else None
 
     inputs = tuple(name for name in program.inputs if name not in absent)
-    sizes = tuple(SizeParameter(size.name, keyword=True) for size in program.sizes)
-    return simplify(replace(program.map_exprs(lambda expr: rewrite(expr, erased)), inputs=inputs, sizes=sizes))
+    return simplify(replace(program.map_exprs(lambda expr: rewrite(expr, erased)), inputs=inputs).with_keyword_sizes())

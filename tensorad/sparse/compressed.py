@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from tensorad import pipeline
 from tensorad.execution.recipe import Recipe
 from tensorad.ir.program import Program
 from tensorad.runtime import memory
@@ -45,17 +45,16 @@ def compressed_route(structure: Structure, function: Recipe, coloring: Coloring)
     tables = np.searchsorted(firsts, positions, side="right") - 1
     sources = source_codes(tables, positions - firsts[tables])
     assembly = Assembly(coloring.pattern, sources, np.arange(len(sources) + 1), structure.row_shapes, dtype)
-    checks = function.derive(lambda program: replace(program, outputs=()).pruned(), "checks")
+    checks = function.derive(Program.only_checks, "checks")
     return Route(products or [Product(checks, ())], assembly)
 
 
 def batched(function: Program, transform: str, wrt: Sequence[str]) -> Program:
     """The "jvp" or the "vjp", with a last axis of colours on its seeds and results."""
-    from tensorad import autodiff
-
-    product: Program = getattr(autodiff, transform)(function, wrt, value=False)
+    product = pipeline.transform(function, transform, wrt=wrt, value=False)
     axes = [None if name in function.inputs else product.tensors[name].rank for name in product.inputs]
-    return autodiff.vmap(product, axes, [product.tensors[name].rank for name in product.outputs], "colors")
+    last = [product.tensors[name].rank for name in product.outputs]
+    return pipeline.transform(product, "vmap", in_axes=axes, out_axes=last, size="colors")
 
 
 def _by_tensor(seeds: Array, shapes: Sequence[tuple[int, ...]]) -> tuple[Array, ...]:

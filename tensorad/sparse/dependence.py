@@ -9,7 +9,7 @@ A Hessian's links are those of the gradient, in which linear terms have left not
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -20,7 +20,6 @@ from tensorad.ir.delta import solve_equalities
 from tensorad.ir.domain import exists, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, reads
 from tensorad.ir.loops import Loop, UnboundedError, bounded_order, loop_nest
-from tensorad.ir.order import tensor_components
 from tensorad.ir.program import Program, Statement, fresh_indices
 from tensorad.optimize.specialise import opened
 
@@ -50,8 +49,8 @@ class Dependences:
         linear = linearise(function, wrt, function.outputs)
         self.program, self.wrt = linear.program, tuple(wrt)
         floating = [name for name in function.inputs if function.tensors[name].kind >= Kind.REAL]
-        self.known = self.program.tensors.keys() - _descendants(self.program, () if local else floating)
-        self._constant = self.known - _descendants(self.program, function.inputs)
+        self.known = self.program.tensors.keys() - self.program.descendants(() if local else floating)
+        self._constant = self.known - self.program.descendants(function.inputs)
         links = (
             self._link(link.term.tensor.name, replace(link.term.statement, body=link.tangent(Const(1.0))), link.read)
             for link in linear.links
@@ -117,14 +116,6 @@ class Dependences:
 
 
 _KEEP_ZEROS = frozenset({"when", "select", "add", "sub", "mul", "neg", "div", "float"})
-
-
-def _descendants(program: Program, names: Iterable[str]) -> set[str]:
-    found = set(names)
-    for members in tensor_components(program):
-        if any(not found.isdisjoint(program.tensors[name].dependencies) for name in members):
-            found.update(members)
-    return found
 
 
 def _relaxed(statement: Statement, shape: tuple[Expr, ...], is_known: Callable[[Expr], bool]) -> Statement:
