@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from tensorad.ir.build import in_range, maximum, never_negative
 from tensorad.ir.domain import tidy
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder
 from tensorad.ir.loops import UnboundedError, extent_of
-from tensorad.ir.program import Program, Statement, Tensor, fresh_name
+from tensorad.ir.program import Program, Statement, Tensor
+from tensorad.optimize.draft import Draft
 from tensorad.optimize.estimate import Estimates
 from tensorad.optimize.share import canonical
 
@@ -28,13 +29,12 @@ class Part:
         return self.shape, canonical(self.statement)
 
 
-class Temporaries:
-    """Collects new tensors for a program, with one tensor for parts that are equal."""
+class Temporaries(Draft):
+    """Storage by choice: unlike `tabulate`, it declines what would be wasteful, and stores equal parts once."""
 
     def __init__(self, program: Program, estimates: Estimates) -> None:
-        self.program, self.estimates = program, estimates
-        self.tensors: dict[str, Tensor] = {}
-        self._taken = set(program.tensors)
+        super().__init__(program)
+        self.estimates = estimates
         self._by_key: dict[Hashable, str] = {}
 
     def part(
@@ -56,7 +56,7 @@ class Temporaries:
         own = (c for c in statement.conditions if c.indices and c.indices <= needed and is_bound(c))
         # A part may stand in a condition too. If that condition limited it, it would be tested on the zero outside.
         own = (c for c in own if not c.indices.isdisjoint(summed) or all(n.kind < Kind.REAL for n in postorder(c)))
-        conditions = tidy((*own, *linked, *only_if, *map(in_range, subscripts, shape)), self.program.facts)
+        conditions = tidy((*own, *linked, *only_if, *map(in_range, subscripts, shape)), self.facts)
         if conditions is None:
             return None
         definition = Statement(subscripts, (*kept, *summed), conditions, body)
@@ -67,19 +67,12 @@ class Temporaries:
     def store(self, part: Part, hint: str = "t") -> Read:
         key = part.key
         if key not in self._by_key:
-            self._by_key[key] = self.add(hint, part.shape, [part.statement]).name
+            self._by_key[key] = self.helper(hint, part.shape, part.statement.body.kind, part.statement).name
         return self.tensors[self._by_key[key]].read(part.statement.subscripts)
 
-    def add(self, hint: str, shape: Iterable[Expr], statements: Iterable[Statement]) -> Tensor:
-        name = fresh_name(hint if hint not in self._taken else f"{hint}{len(self.tensors)}", self._taken)
-        self._taken.add(name)
-        statements = tuple(statements)
-        kind = max((statement.body.kind for statement in statements), default=Kind.REAL)
-        self.tensors[name] = Tensor(name, tuple(shape), kind, statements, generated=True)
-        return self.tensors[name]
-
     def added_to(self, program: Program) -> Program:
-        return program.with_tensors(self.tensors.values())
+        """A rewriting of the original program, with the new tensors that it reads."""
+        return program.with_tensors(each for name, each in self.tensors.items() if name not in self.original.tensors)
 
 
 def is_bound(condition: Expr) -> bool:

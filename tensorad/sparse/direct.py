@@ -7,7 +7,6 @@ no memory, and the kernel knows nothing of boundaries, wrap-arounds or the order
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +26,6 @@ class Tables:
     """Builds the kernel whose outputs are the tables."""
 
     def __init__(self, program: Program, typical: Mapping[str, int]) -> None:
-        self._program = program
         self._new = Temporaries(program, Estimates(program, typical))
         self.numbers: dict[str, int] = {}
         self.coordinates: dict[str, Array] = {}
@@ -45,14 +43,14 @@ class Tables:
         (position,) = fresh_indices(1, term.indices)
         lookups = {}
         for index, values in points.items():
-            tensor = self._new.add(f"{index.name}_at", [length], ())
-            self._new.tensors[tensor.name] = replace(tensor, kind=Kind.INT)
+            tensor = self._new.helper(f"{index.name}_at", [length], Kind.INT)
             self.coordinates[tensor.name] = values
-            lookups[index] = Read(tensor.name, [position], Kind.INT)
+            lookups[index] = tensor.read([position])
         summed = _summed(term)
         inner = tuple(c for c in term.conditions if not c.indices.isdisjoint(summed))
         statement = Statement((position,), (position, *summed), inner, term.body).where(in_range(position, length))
-        return self._output(self._new.add("values", [length], [statement.substitute(lookups)]).read([position]))
+        table = self._new.helper("values", [length], statement.body.kind, statement.substitute(lookups))
+        return self._output(table.read([position]))
 
     def shape(self, read: Read) -> tuple[Expr, ...]:
         return self._new.tensors[read.tensor].shape
@@ -62,9 +60,8 @@ class Tables:
         return read
 
     def kernel(self) -> Program:
-        inputs, sizes = (*self._program.inputs, *self.coordinates), tuple(self._sizes)
-        program = self._new.added_to(self._program)
-        return replace(program, inputs=inputs, outputs=tuple(self.numbers), sizes=sizes).pruned()
+        inputs, sizes = (*self._new.original.inputs, *self.coordinates), tuple(self._sizes)
+        return self._new.finish(inputs=inputs, outputs=tuple(self.numbers), sizes=sizes).pruned()
 
 
 def _summed(term: Statement) -> list[Index]:
