@@ -5,6 +5,8 @@
     conv = ta.compile("Y[i] = sum_k X[i+k]*W[k]")
     y, pullback = ta.vjp(conv, x, w)
 
+`pipeline` is the compiler's table of contents, and each package's docstring is a map of it.
+
 Each name is imported when it is first used, so that importing the package costs almost nothing.
 """
 

@@ -1,7 +1,8 @@
 """Derivatives and batching, as passes from a program to a program. They nest freely.
 
 `scalar` has the chain rule for one expression, `linearise` applies it to each statement, and `sweep` carries a seed
-through the result in either direction. `transforms` packages that for callers.
+through the result in either direction; `matrices` seeds it with the identity. `transforms` packages that for callers,
+after `lowering`. `residuals` splits a derivative into a forward and a linear half, and `batching` is `vmap`.
 """
 
 from tensorad.autodiff.batching import vmap

@@ -1,6 +1,8 @@
 """vmap: one more axis on whatever depends on a batched input, and one more loop around its statements.
 
-y[i] += A[i,k]*x[k]    with x batched becomes    y[b,i] += A[i,k]*x[b,k]
+    y[i] += A[i,k]*x[k]    with x batched becomes    y[b,i] += A[i,k]*x[b,k]
+
+What no batched input reaches is computed once.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """Linearisation: how each statement passes a small change from the elements that it reads to the one that it writes.
 
-Y[i] += X[i+k]*W[k]    has the links    Y[i] ~ X[i+k] by seed*W[k]    and    Y[i] ~ W[k] by seed*X[i+k]
+    Y[i] += X[i+k]*W[k]    has the links    Y[i] ~ X[i+k] by seed*W[k]    and    Y[i] ~ W[k] by seed*X[i+k]
+
+`sweep` follows the links, in either direction.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The `tensorad` command.
 
 Each subcommand is a module with `configure(parser)` and `run(options)`. Its docstring is its help: a summary, then
-details and examples. Only the chosen one is imported.
+details and examples. Only the chosen one is imported. They share `options`, `arrays` and `samples` for their input,
+and `console`, `files` and `picture` for their output.
 """
 
 from __future__ import annotations

@@ -1,1 +1,4 @@
-"""Exact integer mathematics on plain numbers: lattices, projections and proofs."""
+"""Exact integer mathematics on plain numbers.
+
+`smith` solves linear equations, `fourier_motzkin` projects inequalities, and `presburger` has isl prove the rest.
+"""

@@ -1,4 +1,8 @@
-"""Kernels inside PyTorch, JAX and Dask. Each framework is optional, and is imported when it is first asked for."""
+"""Kernels inside PyTorch, JAX and Dask. Each framework is optional, and is imported when it is first asked for.
+
+`arguments` turns a framework's call into a flat `operation`. `torch` runs that on the threads of `openmp`, `jax`
+through `xla`, and `dask` in the parts that `chunking` finds.
+"""
 
 from __future__ import annotations
 

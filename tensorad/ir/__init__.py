@@ -1,7 +1,9 @@
 """The tensor IR that every other stage reads and writes.
 
-`expr` has the scalar expressions and `build` their constructors; `program` puts them into statements and tensors.
-`domain`, `loops`, `delta` and `order` answer the integer questions about statements.
+- `expr` has the scalar expressions, `build` their constructors, and `functions` the table of scalar functions.
+- `program` puts them into statements and tensors.
+- `delta` solves a statement's equalities, `loops` bounds its indices, and `domain` proves things about its conditions.
+- `order` finds the recurrences, and `sizes` the values of the sizes at one call.
 """
 
 # `expr` and `build` refer to each other, and load only in this order.

@@ -48,9 +48,11 @@ def tidied(statement: Statement, context: Iterable[Expr] = ()) -> Statement | No
 
 
 def solve_equalities(statement: Statement, keep: Collection[Index] = ()) -> Statement:
-    """Removes each loop that an equality determines, other than those in `keep`. The result may be a scatter.
+    """Removes each loop that an equality determines, other than those in `keep`.
 
-    H[b] += w[n] where label[n] == b    becomes    H[label[n]] += w[n]
+        H[b] += w[n] where label[n] == b    becomes    H[label[n]] += w[n]
+
+    As here, the result may be a scatter.
     """
 
     def preference(index: Index, value: Expr) -> tuple[int, ...]:

@@ -1,6 +1,8 @@
 """From a statement's conditions to nested loops, by Fourier–Motzkin elimination.
 
-0 <= k < K and 0 <= p-k < I    becomes    for k from max(0, p-I+1) below min(K, p+1)
+    0 <= k < K and 0 <= p-k < I    becomes    for k from max(0, p-I+1) below min(K, p+1)
+
+Conditions that no bound can express are handed back, to be tested inside the loops.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """The values of a program's sizes at one call: solved from the arguments' shapes, and checked.
 
-input c[N+M-1], x[M]   with shapes (7,) and (3,)   gives   M = 3, N = 5
+    input c[N+M-1], x[M]   with shapes (7,) and (3,)   gives   M = 3, N = 5
+
+Bare extents go first, then linear equations, then a search for a size that decides some extents alone.
 """
 
 from __future__ import annotations

@@ -1,7 +1,9 @@
 """Complex values as pairs of reals, for a back end that has only those.
 
-Y[i] = exp(1j*x[i]) * Z[i]    becomes    Y[i,0] = cos(x[i])*Z[i,0] - sin(x[i])*Z[i,1]
-                                         Y[i,1] = cos(x[i])*Z[i,1] + sin(x[i])*Z[i,0]
+    Y[i] = exp(1j*x[i]) * Z[i]    becomes    Y[i,0] = cos(x[i])*Z[i,0] - sin(x[i])*Z[i,1]
+                                             Y[i,1] = cos(x[i])*Z[i,1] + sin(x[i])*Z[i,0]
+
+`complex_functions` has the formulas.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """Computing only the elements that are read.
 
-S[i,j] = ...;  Z[i] = max_{j <= i} S[i,j]    needs S only where j <= i
+    S[i,j] = ...;  Z[i] = max_{j <= i} S[i,j]    needs S only where j <= i
+
+Readers come first, so that what they no longer compute narrows their own operands.
 """
 
 from __future__ import annotations

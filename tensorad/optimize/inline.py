@@ -1,6 +1,8 @@
 """Inlining: a tensor that is just a formula in its subscripts need not be stored.
 
-t[i] = x[i]^2;  y[i] = exp(t[i])    becomes    y[i] = exp(x[i]^2)
+    t[i] = x[i]^2;  y[i] = exp(t[i])    becomes    y[i] = exp(x[i]^2)
+
+The caller decides which tensors are worth it.
 """
 
 from __future__ import annotations

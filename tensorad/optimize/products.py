@@ -1,6 +1,8 @@
 """A product as a recurrence, whose derivatives of any order are exact with zeros among the factors.
 
-p = prod_k x[k]    becomes    run[k] = x[k] * (run[k-1] if k > 0 else 1);  p = run[K-1] if K > 0 else 1
+    p = prod_k x[k]    becomes    run[k] = x[k] * (run[k-1] if k > 0 else 1);  p = run[K-1] if K > 0 else 1
+
+Nothing is ever divided by a factor.
 """
 
 from __future__ import annotations

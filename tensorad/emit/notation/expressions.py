@@ -1,6 +1,8 @@
 """From IR expressions to the presentation tree, undoing the normal forms that only a compiler likes.
 
-and(ge0(j-k), ge0(N-j+k-1))    is written    0 <= j-k < N
+    and(ge0(j-k), ge0(N-j+k-1))    is written    0 <= j-k < N
+
+`equations` extends this with what needs the whole program.
 """
 
 from __future__ import annotations

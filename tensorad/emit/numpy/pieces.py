@@ -1,6 +1,8 @@
 """Cuts statements into pieces in which conditions are ranges of indices, and so slices, rather than masks.
 
-Y[i] = X[i] + (X[i-1] if i > 0 else 0)    becomes    Y[i] += X[i]    and    Y[i] += X[i-1] for i >= 1
+    Y[i] = X[i] + (X[i-1] if i > 0 else 0)    becomes    Y[i] += X[i]    and    Y[i] += X[i-1] for i >= 1
+
+Past `MAX_CASES` cuts, the remaining conditions stay as masks.
 """
 
 from __future__ import annotations

@@ -32,7 +32,9 @@ def prepare(program: Program) -> Program:
 def store_common_arrays(program: Program) -> Program:
     """What several statements compute becomes a tensor, if it is no larger than one that it reads.
 
-    v[n] = sum_d (X[n,d]-m[n])^2;  Y[n,d] = (X[n,d]-m[n])/s[n]    become    t = X-m;  v = sum_d t^2;  Y = t/s
+        v[n] = sum_d (X[n,d]-m[n])^2;  Y[n,d] = (X[n,d]-m[n])/s[n]    become    t = X-m;  v = sum_d t^2;  Y = t/s
+
+    Recurrences and run-time checks are left as they are.
     """
     recurrent = recurrent_tensors(program)
     statements = {

@@ -24,13 +24,15 @@ Formula = Callable[..., Any]
 class ScalarFunction(Composite):
     """A function of scalars, applied to each element, whose partial derivatives can be replaced.
 
-    @ta.function
-    def huber(r, d):
-        return ta.where(abs(r) <= d, r**2 / 2, d * (abs(r) - d / 2))
+        @ta.function
+        def huber(r, d):
+            return ta.where(abs(r) <= d, r**2 / 2, d * (abs(r) - d / 2))
 
-    @huber.derivative("r")
-    def _(r, d):
-        return ta.clamp(r, -d, d)
+        @huber.derivative("r")
+        def _(r, d):
+            return ta.clamp(r, -d, d)
+
+    A partial derivative that is not given is derived from the body.
     """
 
     def __init__(self, body: Formula) -> None:
