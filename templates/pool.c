@@ -197,17 +197,34 @@ void tensorad_borrow(const lender *runtime) { borrowed = runtime; }
 typedef struct {
     const lender *runtime;
     int team;
+    int64_t worked; /* nanoseconds, by the caller */
 } loan;
 
 static void serve_on_loan(void *argument) {
-    const loan *terms = argument;
+    loan *terms = argument;
     const int number = terms->runtime->number();
     if (number >= terms->team) return;
     float_mode own;
     get_float_mode(&own);
     set_float_mode(&pool.mode);
+    const int64_t start = nanoseconds();
     work(number, terms->team);
+    if (number == 0) terms->worked = nanoseconds() - start;
     set_float_mode(&own);
+}
+
+/* OpenMP waits for every thread, even one that has no core. After such a stall the pool, which does not, takes over for
+ * so long that stalls cost a small part of the time. Gives whether the region ran. */
+static bool run_on_loan(int team) {
+    enum { STALL_NANOSECONDS = 1000000, RESPITE = 50 };
+    static int64_t resume;
+    const int64_t start = nanoseconds();
+    if (start < resume) return false;
+    loan terms = {borrowed, team, 0};
+    borrowed->parallel(serve_on_loan, &terms, 0, 0);
+    const int64_t end = nanoseconds(), stall = end - start - terms.worked;
+    if (stall > STALL_NANOSECONDS && stall > terms.worked / 2) resume = end + RESPITE * stall;
+    return true;
 }
 
 static void run_on_workers(int team) {
@@ -238,8 +255,7 @@ static void run(int64_t chunks, ta_chunk_fn fn, const void *context) {
         atomic_store_explicit(&owner->back, front, memory_order_relaxed); /* opening the door publishes these */
         atomic_store_explicit(&owner->unclaimed, share, memory_order_relaxed);
     }
-    if (borrowed) borrowed->parallel(serve_on_loan, &(loan){borrowed, team}, 0, 0);
-    else run_on_workers(team);
+    if (!(borrowed && run_on_loan(team))) run_on_workers(team);
     atomic_store_explicit(&pool.busy, false, memory_order_release);
 }
 

@@ -10,16 +10,16 @@ import contextlib
 import inspect
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from tensorad.api.kernel import Arguments, Kernel, Keywords
+from tensorad.api.kernel import Arguments, Kernel, Keywords, remember
 from tensorad.errors import ArgumentError
 from tensorad.frontend.symbolic import Example
-from tensorad.interop.arguments import common_precision, prepare, stage
+from tensorad.interop.arguments import Prepared, common_precision, prepare, stage
 from tensorad.interop.openmp import BorrowedTeam
 from tensorad.interop.operation import Operation, Positions, Pullback, Sizes
 from tensorad.ir.expr import Size
@@ -27,6 +27,7 @@ from tensorad.ir.expr import Size
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float32 float64 complex64 complex128"
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 _TO_TORCH = {dtype: own for own, dtype in _TO_NUMPY.items()}
+_PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])
 
 _handles = itertools.count()
 _kernels: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
@@ -45,13 +46,28 @@ class TorchKernel(torch.nn.Module):
     def _register(self) -> None:
         self._handle = next((key for key, kernel in _kernels.items() if kernel is self.kernel), str(next(_handles)))
         _kernels[self._handle] = self.kernel
+        self._checked: dict[Hashable, tuple[Any, Operation, Sizes]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_checked": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._register()
 
     def forward(self, /, *args: Any, **keywords: Any) -> Any:
-        return _call(self._handle, args, keywords)
+        if torch.compiler.is_compiling() or self.kernel.is_traced or not _are_plain(args):
+            return _call(self._handle, args, keywords)
+        # After a large kernel the caches are cold, and checking the same shapes again would take as long as autograd.
+        sizes = [(name, size) for name, size in keywords.items() if type(size) is int]
+        key = (*[(tensor.shape, tensor.dtype, tensor.is_cpu, tensor.layout) for tensor in args], *sizes)
+        if len(sizes) == len(keywords) and (checked := self._checked.get(key)):
+            build, operation, values = checked
+            return build(_apply(operation, args, values))
+        (call, operation, values), inputs = _prepare(self.kernel, args, keywords)
+        if len(sizes) == len(keywords) and list(map(id, inputs)) == list(map(id, args)):
+            remember(self._checked, key, (call.staged.results.build, operation, values))
+        return call.staged.results.build(_apply(operation, inputs, values))
 
     def extra_repr(self) -> str:
         return f"{self.kernel.__name__}({', '.join(self.kernel.inputs)})"
@@ -61,13 +77,23 @@ class TorchKernel(torch.nn.Module):
 def _call(handle: str, args: Arguments, keywords: Keywords) -> Any:
     """Opaque to the compiler's reader of bytecode. Its tracer runs this on tensors that have no contents."""
     keywords = {name: int(value) if isinstance(value, torch.SymInt) else value for name, value in keywords.items()}
-    call, operation, sizes = prepare(stage(_kernels[handle], args, keywords, _describe), _describe, _precision)
-    for name, value in zip(operation.program.inputs, call.values, strict=True):
-        _check(name, value)
-    inputs = list(map(_converted, call.values, operation.input_dtypes))
+    (call, operation, sizes), inputs = _prepare(_kernels[handle], args, keywords)
     if any(isinstance(extent, torch.SymInt) for tensor in inputs for extent in tensor.shape):
         sizes = _symbolic_sizes(operation, inputs, sizes, bool(call.pins or call.sizes.keys() - keywords.keys()))
     return call.staged.results.build(_apply(operation, inputs, sizes))
+
+
+def _prepare(kernel: Kernel, args: Arguments, keywords: Keywords) -> tuple[Prepared, list[Any]]:
+    call, operation, _ = prepared = prepare(stage(kernel, args, keywords, _describe), _describe, _precision)
+    for name, value in zip(operation.program.inputs, call.values, strict=True):
+        _check(name, value)
+    return prepared, list(map(_converted, call.values, operation.input_dtypes))
+
+
+def _are_plain(values: Sequence[Any]) -> bool:
+    """Whether these are ordinary tensors, whose operations nothing is recording."""
+    recording = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
+    return not recording and _PLAIN.issuperset(map(type, values))
 
 
 def _describe(value: Any) -> Example | None:
@@ -129,10 +155,14 @@ _library = torch.library.Library("tensorad", "DEF")
 _library.define("run(str key, Tensor[] inputs, SymInt[] sizes) -> Tensor[]")
 
 
-def _run(key: str, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
+def _run_by_key(key: str, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
+    return _run(_operations[key], inputs, sizes)
+
+
+def _run(operation: Operation, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
     arrays = [tensor.numpy(force=True) for tensor in inputs]  # a view of the same memory
     with _team:
-        results = _operations[key].run(arrays, sizes)
+        results = operation.run(arrays, sizes)
     return [torch.from_numpy(np.asarray(result)) for result in results]
 
 
@@ -142,7 +172,7 @@ def _run_without_data(key: str, inputs: Sequence[Any], sizes: Sizes) -> list[Any
     return [torch.empty(shape, dtype=_TO_TORCH[dtype], device="cpu") for shape, dtype in results]
 
 
-_library.impl("run", _run, "CompositeExplicitAutograd")
+_library.impl("run", _run_by_key, "CompositeExplicitAutograd")
 _library.impl("run", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("tensorad::run", _run_without_data, lib=_library)
 
@@ -175,6 +205,8 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def forward(*arguments: Any) -> tuple[Any, ...]:
         node, *inputs = arguments
+        if _are_plain(inputs):
+            return tuple(_run(node.run, inputs, node.sizes))
         operation = _operations.setdefault(node.run.key, node.run)
         return tuple(torch.ops.tensorad.run.default(operation.key, inputs, node.sizes))
 
@@ -198,7 +230,8 @@ class _Function(torch.autograd.Function):
         elif wrt != node.wrt or max(present) > of[-1]:
             cotangents = _apply(node.run.vjp(wrt, tuple(present)), [*inputs, *present.values()], node.sizes)
         elif node.pullback.linear is None:
-            cotangents = kept if _can_hand_over(present[0]) else [present[0] * gradient for gradient in kept]
+            as_they_are = _can_hand_over(present[0])
+            cotangents = [gradient.detach() if as_they_are else present[0] * gradient for gradient in kept]
         else:
             absent = tuple([len(kept) + order for order, at in enumerate(of) if at not in present])
             cotangents = _apply(node.pullback.linear.with_zeros(absent), [*kept, *present.values()], node.sizes)

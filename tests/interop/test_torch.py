@@ -60,7 +60,7 @@ def test_first_and_second_derivatives(case, backend):
 
 
 def test_tensors_are_not_copied(monkeypatch):
-    from tensorad.executable import Executable
+    from tensorad.execution.executable import Executable
 
     seen, run = [], Executable.run
 
@@ -74,6 +74,12 @@ def test_tensors_are_not_copied(monkeypatch):
     ((arguments, results),) = seen  # one pass gave both the value and the gradient
     assert [array.ctypes.data for array in arguments[:2]] == [w.data_ptr(), x.data_ptr()]
     assert [array.ctypes.data for array in results[1:]] == [w.grad.data_ptr(), x.grad.data_ptr()]
+
+
+def test_a_gradient_carries_no_graph_unless_one_is_asked_for():
+    f, arguments = ta.to_torch(ta.compile(LOSS)), CASES["loss"][1]()
+    for wanted in (False, True):
+        assert torch.autograd.grad(f(*arguments), arguments[0], create_graph=wanted)[0].requires_grad == wanted
 
 
 def test_a_kept_graph_gives_fresh_gradients_each_time():
