@@ -16,6 +16,7 @@ from tensorad.schedule.transpose import transposed_source
 from tensorad.schedule.tree import Nest, Steps, Tiles, walk
 
 PATIENCE = 20  # seconds of this process's own time, after which a case counts as hanging
+STATED_LIMIT = "only data bounds"  # of the terms of a maximum or a product, which its derivative has to store
 BATCH = 16  # consecutive numbers that share a build
 
 
@@ -117,7 +118,10 @@ class Campaign:
         try:
             yield
         except Exception as error:
-            self.failures[number] = Failure(case, error)
+            if isinstance(error, CompileError) and STATED_LIMIT in error.message:
+                self.counts["derivatives refused"] += 1
+            else:
+                self.failures[number] = Failure(case, error)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             signal.signal(signal.SIGVTALRM, previous)

@@ -133,9 +133,7 @@ class ExpressionWriter:
         body = self.real(inner, depth - 1)
         if self.sometimes(2):
             body = f"{body}*{self.leaf(inner)}"
-        # The terms of a product are stored for its derivative, which takes a bound that no data gives.
-        forms = [form for form in REDUCTIONS if "prod" not in form or "] <=" not in head]
-        return self.pick(forms).format(head, f"({body})")
+        return self.pick(REDUCTIONS).format(head, f"({body})")
 
     def head(self, scope):
         """What follows `sum_`, and the indices that its body sees."""
