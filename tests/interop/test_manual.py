@@ -1,9 +1,7 @@
 import re
-from pathlib import Path
 
 import pytest
-
-PAGE = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text(encoding="utf-8")
+from support import pages
 
 
 @pytest.mark.integration
@@ -11,6 +9,6 @@ PAGE = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text(encoding
 def test_the_example_runs(package, monkeypatch):
     pytest.importorskip(package)
     monkeypatch.setenv("TENSORAD_BACKEND", "numpy")
-    blocks = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    blocks = pages.blocks("frameworks.md", "python")
     (block,) = [block for block in blocks if re.search(rf"^(import|from) {package}", block, re.MULTILINE)]
     exec(block, {})
