@@ -12,9 +12,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tensorad.ir.build import conjuncts, equal, linear_form
-from tensorad.ir.domain import satisfiable
-from tensorad.ir.expr import Expr, Index, Read
+from tensorad.ir.build import conjuncts, equal, in_range, linear_form
+from tensorad.ir.domain import implies, satisfiable
+from tensorad.ir.expr import Const, Expr, Index, Read
+from tensorad.ir.loops import solve_for
 from tensorad.ir.order import guarded_reads
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import Dependences, members
@@ -53,7 +54,20 @@ class Group:
         return [access for access in found if access is not None]
 
     def _written_apart(self, name: str) -> bool:
-        return all(task.initial and self.axis[task] in task.write.indices for task in self.writers(name))
+        writers = self.writers(name)
+        alone = len(writers) == 1
+        return all((task.initial or alone) and _writes_apart(task, self.axis[task]) for task in writers)
+
+
+def _writes_apart(task: Task, index: Index) -> bool:
+    """Whether different values of the index write different elements, as in `dx[4*i+k]` with `k < 4`."""
+    if task.initial:
+        return index in task.write.indices
+    for subscript in task.write.args:
+        stride, rest = solve_for(index, subscript)
+        if stride > 1 and not rest.has_reads and implies(task.statement.conditions, in_range(rest, Const(stride))):
+            return True
+    return False
 
 
 def touched(task: Task, access: Read, context: Context) -> float:
@@ -134,7 +148,9 @@ class Grouping:
         seed = max(self.tasks[position], key=self.cycles)
         grown = (self._grow(position, seed, index) for index in seed.statement.indices)
         groups = [group for group in grown if group is not None and self._is_useful(group)]
-        return max(groups, key=self._benefit, default=None)
+        return max(
+            groups, key=lambda group: (self._pieces(seed, group) >= FEWEST_TILES, self._benefit(group)), default=None
+        )
 
     def _is_useful(self, group: Group) -> bool:
         machine = self.context.machine
@@ -154,15 +170,18 @@ class Grouping:
     def is_local(self, group: Group, name: str) -> bool:
         return len(group.accesses[name]) == self.uses[name]
 
+    def cuts_rows(self, group: Group, name: str) -> bool:
+        """Whether a tile of the tensor is many short pieces of rows."""
+        across = self.context.program.tensors[name].rank > 1 and group.halos[name].axis == self.context.innermost[name]
+        return across and not self.is_local(group, name)
+
     def _benefit(self, group: Group) -> float:
         """In elements that need not be moved; moving one takes about half a cycle."""
         context, benefit = self.context, 0.0
         for name, halo in group.halos.items():
             size, users = self._size(group, name), len({task for task, _, _ in group.accesses[name]})
             benefit += size * (min(users, 3) - 1 + self.is_local(group, name))
-            across = context.program.tensors[name].rank > 1 and halo.axis == context.innermost[name]
-            if across and not self.is_local(group, name):
-                benefit -= 1.5 * size  # a tile is then many short pieces of rows
+            benefit -= 1.5 * size * self.cuts_rows(group, name)
             benefit -= 0.05 * size * halo.axis + 0.5 * size * bool(halo.before or halo.after)
         sizes = (self.traffic(task, access) for task, access, _ in group.repeated)
         benefit -= sum(FEWEST_TILES * size for size in sizes if size * context.itemsize > context.machine.cache_bytes)
@@ -273,7 +292,7 @@ class Grouping:
                 return False  # what a recurrence clears step by step cannot be cleared before the tiles
             saved += size if halos[name] is not None and name in group.accesses else 0
             task, access, writing = own[0]
-            if halos[name] is None and writing and not (task.initial and axis[task] in access.indices):
+            if halos[name] is None and writing and not _writes_apart(task, axis[task]):
                 copied += size
         if group.bits and self.parallel and COPIES * copied > 2 * saved + 1024:
             return False

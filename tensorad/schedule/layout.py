@@ -18,10 +18,10 @@ from tensorad.ir.program import Program, Statement, Tensor, elementwise, fresh_i
 from tensorad.optimize.estimate import Estimates
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.registers import Planner
-from tensorad.schedule.shape import step_along
+from tensorad.schedule.shape import MAX_FIELDS, record_length, step_along
 from tensorad.schedule.tree import Nest, Task
 
-COPY_CYCLES = 5.0  # per vector
+COPY_CYCLES = 8.0  # per vector
 COPY_OVERHEAD = 60.0
 STARTS = 6  # the heaviest statements, whose choices are tried together with all that would follow from them
 
@@ -75,19 +75,28 @@ def _options(
         """A copy of a whole tensor does not pay for a few of its elements."""
         return 4 * estimates.work(statement) >= estimates.elements(program.tensors[access.tensor])
 
-    def contiguous(access: Read, axis: int) -> bool:
-        return movable(access) or axis == len(access.args) - 1
+    def spacing(access: Read, axis: int) -> float:
+        """Records that are met about once are cheaper to shuffle in place than to copy."""
+        if axis == len(access.args) - 1:
+            return 1
+        length = record_length(program, access, axis)
+        once = estimates.work(statement) <= 2 * estimates.elements(program.tensors[access.tensor])
+        return length if not movable(access) or (once and length <= MAX_FIELDS) else 1
 
     accesses = [a for a in (tensor.read(statement.subscripts), *statement.reads) if a.kind is Kind.REAL and movable(a)]
     options = {}
-    planner = Planner(Nest((task,)), estimates, lanes, machine.registers, contiguous)
+    planner = Planner(Nest((task,)), estimates, lanes, machine.registers, spacing)
     for vector, plan in planner.by_vector(machine.compact).items():
         along = [(access, step_along(access, vector)) for access in accesses] if vector is not None else []
-        wishes = tuple((access, step[0]) for access, step in along if step and abs(step[1]) <= 4)
+        wishes = tuple(
+            (access, step[0])
+            for access, step in along
+            if step and abs(step[1]) <= MAX_FIELDS and spacing(access, step[0]) == 1
+        )
         # Other things being equal, the vector is late among the subscripts, which leaves the early ones to the tiles.
         behind = [n for n, subscript in enumerate(reversed(statement.subscripts)) if vector in subscript.indices]
-        lateness = 1 + 0.02 * sum(behind)
-        options[vector] = _Option(steps * plan.cycles * lateness, wishes)
+        lateness = min(0.02 * steps * plan.cycles, estimates.elements(tensor) / lanes) * sum(behind)
+        options[vector] = _Option(steps * plan.cycles + lateness, wishes)
     return options
 
 

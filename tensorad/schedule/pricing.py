@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from tensorad.ir.build import split_coefficient
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, substitute
 from tensorad.optimize.estimate import EXPENSIVE, operation_cost
-from tensorad.schedule.shape import Shape, step_along
+from tensorad.schedule.shape import MAX_FIELDS, Shape, step_along
 from tensorad.schedule.tree import Task
 
 # In cycles.
 OPERATION = LOAD = 0.5
-UNALIGNED_LOAD = 0.8
+VECTOR_LOAD, UNALIGNED_LOAD = 0.7, 0.9  # some come from the second-level cache
 LATENCY = 4  # of an addition
 ACROSS_LANES = 5  # to add up the lanes of a vector
 OVERLAPPING_STORE = 6  # to read back a row that a masked store has just overlapped
@@ -34,7 +34,7 @@ MAX_BODY = 200  # instructions in an unrolled body, past which decoding and the 
 MAX_ROWS = 6  # whose addresses fit in the integer registers
 
 Unroll = Mapping[Index, int]
-Contiguity = Callable[[Read, int], bool]  # whether this axis of this access is the one along which memory runs
+Spacing = Callable[[Read, int], float]  # how far apart this axis of this access has its elements; inf for far
 
 
 def accumulator_indices(written: frozenset[Index], unroll: Unroll) -> frozenset[Index]:
@@ -55,13 +55,13 @@ class _Work:
 class Pricing:
     """For one nest with one vector index, or none."""
 
-    def __init__(self, shape: Shape, vector: Index | None, lanes: int, registers: int, contiguous: Contiguity) -> None:
-        self.shape, self.vector, self.lanes, self.registers, self.contiguous = (
+    def __init__(self, shape: Shape, vector: Index | None, lanes: int, registers: int, spacing: Spacing) -> None:
+        self.shape, self.vector, self.lanes, self.registers, self.spacing = (
             shape,
             vector,
             lanes,
             registers,
-            contiguous,
+            spacing,
         )
         tasks, own = shape.nest.tasks, frozenset(shape.nest.indices)
         bodies = self._usual_bodies()
@@ -97,12 +97,12 @@ class Pricing:
         step = step_along(access, self.vector) if access.kind is Kind.REAL else None
         if step is None:
             return 1.5 * self.lanes  # a gather
-        axis, stride = step
-        if not self.contiguous(access, axis) or abs(stride) > 4:
+        axis, stride = step[0], step[1] * self.spacing(access, step[0])
+        if abs(stride) > MAX_FIELDS:
             return 0.8 * self.lanes
         if stride != 1:
             return 1.0 + abs(stride) / 2  # loads and shuffles
-        return LOAD if access.args[axis] is self.vector else UNALIGNED_LOAD
+        return VECTOR_LOAD if access.args[axis] is self.vector else UNALIGNED_LOAD
 
     def _store(self, task: Task) -> float:
         moving = self._access(task.write)
@@ -170,7 +170,7 @@ class Pricing:
         if index in shape.short:
             length = len(shape.short[index])
             return math.ceil(length / span) + 1.5 * (masked and length % span != 0)
-        return max(trips / span, 1.0) + (0.4 if is_vector else 1.0 if masked else 0.2)
+        return max(trips / span, 1.0) + (0.05 + 0.4 / count if is_vector else 1.0 if masked else 0.2)
 
     def _row_jumps(self, loops: Sequence[Index]) -> int:
         """The operands that are used just once and yet are not walked along their rows, which is how they stream."""

@@ -14,7 +14,7 @@ from functools import reduce
 
 from tensorad.ir.build import at_most, call, ceildiv, less, maximum, minimum, select, to_float, to_int, total
 from tensorad.ir.expr import Const, Expr, Index, Read, Size, ordered
-from tensorad.optimize.estimate import DATA_DEPENDENT_TRIPS
+from tensorad.optimize.estimate import DATA_DEPENDENT_TRIPS, SHORT
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import members
 from tensorad.schedule.fuse import fuse
@@ -27,6 +27,7 @@ MAX_GROUPED, RUN_LENGTH = 200, 32
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
 STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
 MAX_STREAMING_TILE = 192
+ROW_PIECE = 1024  # bytes
 # The cycles of work that a chunk needs per element of its private copies: the first few chunks gain most.
 WORK_PER_COPY, WORK_PER_EARLY_COPY = 50, 4
 
@@ -145,7 +146,10 @@ class _Sizing:
         room = maximum(context.machine.cache_bytes - everywhere, 2 * everywhere) // self.row_bytes
         streaming = minimum(_whole(paying, MAX_STREAMING_TILE), room)
         halo = max((each.after - each.before for each in group.halos.values()), default=0)
-        self.least = maximum(streaming, max(1, 12 * halo))
+        # Pieces of rows must be long enough to stream, unless the rows are few, as in a transposed copy of R[N,3].
+        cut = (self._elements(*group.accesses[name][0][:2]) for name in group.halos if grouping.cuts_rows(group, name))
+        piece = ROW_PIECE // context.itemsize if any(context.estimates.extent(rows) > SHORT for rows in cut) else 1
+        self.least = maximum(streaming, max(piece, 12 * halo))
         cached = maximum(Const(context.machine.tile_bytes) // self.row_bytes, self.least)
         self.cached_length = self.extent if len(group.axis) == 1 else cached
 
