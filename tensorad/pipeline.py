@@ -85,11 +85,11 @@ def explanation(program: Program, wrt: Sequence[str]) -> str:
     return stage("explain", explain, _expand(program), wrt)
 
 
-def numpy_module(programs: Sequence[Program]) -> str:
-    """A Python module with one function for each program."""
+def numpy_module(programs: Sequence[Program], dtype: str | None = None, fixed: Mapping[str, int] = {}) -> str:
+    """A Python module with one function for each program. With no `dtype`, the precision is that of the arguments."""
     from tensorad.emit.numpy import emit_numpy
 
-    return stage("emit NumPy", emit_numpy, [_expand(program) for program in programs])
+    return stage("emit NumPy", emit_numpy, [_expand(program) for program in programs], dtype, fixed)
 
 
 def numpy_function(program: Program) -> NumPyFunction:

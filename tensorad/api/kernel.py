@@ -24,6 +24,7 @@ Keywords = Mapping[str, Any]
 _T = TypeVar("_T")
 
 _REMEMBERED = 64
+_LARGEST_SPELT_OUT = 1024  # elements of a closed-over array
 _LONGEST_DESCRIBED = 1000
 
 
@@ -118,7 +119,7 @@ class Kernel(Composite):
     def source(self, target: str = "tdsl", /, *examples: Any, **keywords: Any) -> str:
         """The kernel as "tdsl", "numpy", "c", "latex" or "dot". A traced kernel needs example arguments.
 
-        Arrays that a traced function closes over become its last inputs.
+        Arrays that a traced function closes over become its last inputs, but "tdsl" spells out the small ones.
         """
         staging = self._described(examples, keywords)
         if staging is None:
@@ -127,7 +128,7 @@ class Kernel(Composite):
         if examples:
             call = staging.call(self.bind(examples, keywords)[0])
             dtype = call.staged.executable.bind(call.values, call.sizes).dtype
-        return pipeline.source(staging.standalone(), target, dtype)
+        return pipeline.source(staging.standalone(_LARGEST_SPELT_OUT if target == "tdsl" else 0), target, dtype)
 
     def _repr_latex_(self) -> str | None:
         return None if self._described() is None else f"$$\n{self.source('latex').strip()}\n$$"

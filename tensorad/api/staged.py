@@ -7,11 +7,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from tensorad import pipeline
 from tensorad.api.tree import Tree
 from tensorad.execution.executable import Executable
 from tensorad.execution.recipe import Recipe
 from tensorad.frontend.symbolic import Symbolic
-from tensorad.ir.expr import Const, Expr, Kind, sizes, substitute
+from tensorad.ir.expr import Expr, Kind, sizes
 from tensorad.ir.program import Program, Requirement
 
 _T = TypeVar("_T")
@@ -42,9 +45,7 @@ class Staged:
         """The result of `autodiff.<name>(program, **options)`, with its first `rotate` outputs moved to the end."""
 
         def transform(program: Program) -> Program:
-            from tensorad import autodiff
-
-            derived: Program = getattr(autodiff, name)(program, **options)
+            derived = pipeline.transform(program, name, **options)
             return replace(derived, outputs=derived.outputs[rotate:] + derived.outputs[:rotate])
 
         recipe = self.recipe.derive(transform, (name, rotate, options))
@@ -65,10 +66,6 @@ class Staged:
 
 def _restore(program: Program, backend: str | None, arguments: Tree, results: Tree, hidden: int) -> Staged:
     return Staged(Recipe.of(program), backend, arguments, results, hidden)
-
-
-def _constant(kind: Kind, number: Any) -> Expr:
-    return Const((bool, int, float, complex)[kind](number))
 
 
 def _always() -> bool:
@@ -94,25 +91,28 @@ class Staging:
         values = (*self.hidden, *self.staged.arguments.leaves(args, "the arguments"))
         return Call(self.staged, values, self.sizes, self.pins, self.dtype)
 
-    def standalone(self) -> Program:
-        """The program to print. It states the pins, has hidden numbers written in, and takes hidden arrays last."""
+    def standalone(self, largest: int = 0) -> Program:
+        """The program to print. It states the pins, and has hidden numbers and arrays of up to `largest` written in.
+
+        It takes the other hidden arrays last.
+        """
+        from tensorad.api.constants import with_constants
+
         program, count = self.staged.program, self.staged.hidden
-        hidden = dict(zip(program.inputs, self.hidden, strict=False))
-        numbers = {name: value for name, value in hidden.items() if type(value) in (int, float, complex)}
-        if numbers:
-            constants = {
-                program.tensors[name].read(()): _constant(program.tensors[name].kind, value)
-                for name, value in numbers.items()
-            }
-            program = program.map_exprs(lambda expr: substitute(expr, constants))
+        constants = {
+            name: value
+            for name, value in zip(program.inputs, self.hidden, strict=False)
+            if type(value) in (int, float, complex) or (largest and np.size(value) <= largest)
+        }
         pins = (Requirement(pin, "the Python function was traced for this size") for pin in self.pins)
-        inputs = (*program.inputs[count:], *(name for name in hidden if name not in numbers))
-        tensors = {name: tensor for name, tensor in program.tensors.items() if name not in numbers}
-        shown = {size.name for name in inputs for size in sizes(*tensors[name].shape)}
+        inputs = (*program.inputs[count:], *program.inputs[:count])
+        program = with_constants(
+            replace(program, inputs=inputs, requirements=(*program.requirements, *pins)), constants
+        )
+        shown = {size.name for name in program.inputs for size in sizes(*program.tensors[name].shape)}
         defaults = {name: int(value) for name, value in self.sizes.items() if name not in shown}
         parameters = tuple(replace(each, default=defaults.get(each.name, each.default)) for each in program.sizes)
-        requirements = (*program.requirements, *pins)
-        return replace(program, sizes=parameters, inputs=inputs, tensors=tensors, requirements=requirements)
+        return replace(program, sizes=parameters)
 
 
 class Call(NamedTuple):

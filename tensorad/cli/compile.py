@@ -41,8 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help=f"the derivatives, from {', '.join([*_DENSE, *_SPARSE])}; or none (default: vjp)",
     )
-    parser.add_argument("--dtype", choices=("float64", "float32"), help="the precision of C (default: float64)")
-    shared.add_sizes(parser, "a size to compile into C, which then is not a parameter")
+    parser.add_argument(
+        "--dtype", choices=("float64", "float32"), help="the precision (default: float64 in C, the arguments' in NumPy)"
+    )
+    shared.add_sizes(parser, "a size to compile in, which then is not a parameter")
     parser.add_argument("--name", help="of the files and functions (default: that of the kernel's file)")
 
 
@@ -53,8 +55,6 @@ def run(options: argparse.Namespace) -> None:
         shared.require_known(derivation, [*_DENSE, *_SPARSE, "none"], "derivative")
         if options.target == "numpy" and derivation in _SPARSE:
             raise OptionError(f"{derivation} is for C: from Python, call tensorad.{derivation.replace('-', '_')}")
-    if options.target == "numpy" and (options.dtype or options.size):
-        raise OptionError("--dtype and --size are for C: NumPy functions take both from their arguments")
     name = _name(options)
     program = replace(shared.load_kernel(options).program, name=name)
     fixed = shared.chosen_sizes(program, options)
@@ -83,7 +83,7 @@ def run(options: argparse.Namespace) -> None:
                 extra = sparse_code(name, matrices)
             texts = list(pipeline.c_library(programs, name, dtype, fixed, extra))
         else:
-            texts = [pipeline.numpy_module(programs)]
+            texts = [pipeline.numpy_module(programs, options.dtype, fixed)]
     for path in paths:
         files.require_generated(path)  # again, since compiling takes a while
     files.write_all({path: text.encode() for path, text in zip(paths, texts, strict=True)})

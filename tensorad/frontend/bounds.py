@@ -15,12 +15,13 @@ from tensorad.frontend.draft import Access
 from tensorad.frontend.extremes import direction, extreme, is_analysable
 from tensorad.frontend.ranges import Ranges, is_static, mentions
 from tensorad.frontend.scopes import Scope
-from tensorad.frontend.sizes import can_divide, describe, product_facts
+from tensorad.frontend.sizes import can_divide, product_facts
 from tensorad.frontend.surface import Element, Range
 from tensorad.ir.build import FALSE, any_of, at_most, conjuncts, in_range, less, negate, unclamped
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable, witness
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, postorder, rewrite, substitute
 from tensorad.ir.program import Statement
+from tensorad.ir.wording import describe
 
 
 @dataclass(frozen=True)

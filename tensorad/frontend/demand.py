@@ -31,7 +31,8 @@ def demands(definitions: Mapping[str, Ranges], wanted: Collection[str], whole: C
     readers: dict[str, list[tuple[Ranges, Element]]] = {name: [] for name in wanted}
     for name, ranges in definitions.items():
         needed_whole.update(ranges.recurrence)
-        needed_whole.update(node.of.tensor for node in ranges.draft.terms if isinstance(node, Derivative))
+        differentiated = (node.of for node in ranges.draft.terms if isinstance(node, Derivative))
+        needed_whole.update(of.tensor for of in differentiated if isinstance(of, Element))
         for element in ranges.draft.elements:
             if element.tensor in readers:
                 readers[element.tensor].append((ranges, element))

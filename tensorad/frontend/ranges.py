@@ -17,14 +17,15 @@ from tensorad.frontend import lowering
 from tensorad.frontend.draft import Access, Draft
 from tensorad.frontend.extremes import Limits, despite_data, direction, extreme, first_reaching, is_analysable, stride
 from tensorad.frontend.scopes import Guard, Role, Scope
-from tensorad.frontend.sizes import describe, unclamped
 from tensorad.frontend.surface import Range, Term, Var
-from tensorad.ir.build import at_most, conjuncts, less, linear_form, maximum, minimum, negate
+from tensorad.ir.build import at_most, conjuncts, less, linear_form, maximum, minimum, negate, unclamped
 from tensorad.ir.domain import exists, implies, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, Size, postorder, substitute
 from tensorad.ir.program import Tensor
+from tensorad.ir.wording import describe
 
 MAX_EXTENT_DEPTH = 100
+MAX_HALVINGS = 40
 """How deeply `//`, `min` and the like may pile up in an extent, as one statement's shape gives the next one's."""
 
 
@@ -90,6 +91,10 @@ class Ranges:
         if any(end.depth > MAX_EXTENT_DEPTH for end in ends):
             message = f"the shape of {self.draft.definition.name} is nested more than {MAX_EXTENT_DEPTH} deep"
             raise CompileError(message, self.draft.definition.span, "state its extents in a simpler form")
+        divisors = (node.args[1] for node in postorder(*ends) if isinstance(node, Apply) and node.op == "floordiv")
+        if any(isinstance(divisor, Const) and divisor.value > 2**MAX_HALVINGS for divisor in divisors):
+            message = f"an extent of {self.draft.definition.name} is divided by more than 2^{MAX_HALVINGS}"
+            raise CompileError(message, self.draft.definition.span, "no axis is long enough for so many strides")
         return tuple(map(self.sizes.extent, ends))
 
     def limits(self, scope: Scope) -> list[Limits]:

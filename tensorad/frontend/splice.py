@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tensorad.errors import CompileError, Span
-from tensorad.frontend.sizes import SizeTable, describe
+from tensorad.frontend.sizes import SizeTable
 from tensorad.ir.build import floordiv, linear_form, nonnegative, unclamped
 from tensorad.ir.expr import Const, Expr, Read, Size, rewrite, sizes, substitute
 from tensorad.ir.program import Program, Tensor
+from tensorad.ir.wording import describe
 
 
 def bind_sizes(

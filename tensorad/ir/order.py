@@ -102,8 +102,11 @@ def recurrent_tensors(program: Program) -> dict[str, int]:
     }
 
 
-def guarded_reads(statement: Statement) -> dict[Read, tuple[Expr, ...]]:
-    """For each read, the conditions on the indices and sizes under which its value can matter."""
+def guarded_reads(statement: Statement, by_data: bool = False) -> dict[Read, tuple[Expr, ...]]:
+    """For each read, the conditions on the indices and sizes under which its value can matter.
+
+    `by_data` adds the tests on data of the branches in which it stands.
+    """
     roots = statement.exprs
     guards: dict[Expr, list[Expr]] = {root: [TRUE] for root in roots}
     domain = [condition for condition in statement.conditions if not condition.has_reads]
@@ -113,20 +116,23 @@ def guarded_reads(statement: Statement) -> dict[Read, tuple[Expr, ...]]:
             guard = any_of(*guards[node])
             if isinstance(node, Read):
                 found[node] = conjuncts(*domain, guard)
-            for arg, needed in zip(node.args, _needed_when(node), strict=True):
+            for arg, needed in zip(node.args, _needed_when(node, by_data), strict=True):
                 guards.setdefault(arg, []).append(guard if needed is TRUE else all_of(guard, needed))
     return {read: found[read] for read in statement.reads}
 
 
-def _needed_when(node: Expr) -> list[Expr]:
+def _needed_when(node: Expr, by_data: bool) -> list[Expr]:
     def static(condition: Expr) -> Expr:
         return all_of(*(part for part in conjuncts(condition) if not part.has_reads))
 
+    def branch(condition: Expr) -> Expr:
+        return condition if by_data else static(condition)
+
     match node:
         case Apply("select", (condition, _, _)):
-            return [TRUE, static(condition), static(negate(condition))]
+            return [TRUE, branch(condition), branch(negate(condition))]
         case Apply("when", (condition, _)):
-            return [TRUE, static(condition)]
+            return [TRUE, branch(condition)]
         case Apply("and" | "or" as op, args):
             return [static(node if op == "and" else negate(node))] * len(args)
     return [TRUE] * len(node.args)
@@ -147,7 +153,8 @@ def dependences_among(program: Program, names: Sequence[str]) -> Iterator[Depend
     for name in names:
         for statement in program.tensors[name].statements:
             written = program.tensors[name].contains(statement.subscripts)
-            for read, guard in guarded_reads(statement).items():
+            follows_data = any(read.tensor in members and _is_indirect(read) for read in statement.reads)
+            for read, guard in guarded_reads(statement, follows_data).items():
                 if read.tensor in members:
                     present = program.tensors[read.tensor].contains(read.args)
                     # A condition on data can order a recurrence too, as in `h[parent[i]] if parent[i] < i`.
@@ -155,6 +162,10 @@ def dependences_among(program: Program, names: Sequence[str]) -> Iterator[Depend
                     conditions = conjuncts(*program.facts, *guard, written, present, *data)
                     if FALSE not in conditions and satisfiable(conditions):
                         yield Dependence(name, statement, read, conditions)
+
+
+def _is_indirect(read: Read) -> bool:
+    return any(arg.has_reads for arg in read.args)
 
 
 def _order(

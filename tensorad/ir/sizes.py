@@ -19,6 +19,7 @@ from tensorad.errors import CompileError, ShapeError
 from tensorad.ir.build import linear_form, unclamped
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Size, postorder, sizes, substitute
 from tensorad.ir.program import Program, Requirement
+from tensorad.ir.wording import describe
 
 Shape = tuple[int, ...]
 
@@ -116,7 +117,7 @@ class _Solver:
         declared = self.program.tensors[name].shape
         if len(shape) != len(declared):
             expected = f"have {len(declared)} {'axis' if len(declared) == 1 else 'axes'}" if declared else "be a scalar"
-            signature = f" ({name}{list(declared)})" if declared else ""
+            signature = f" ({name}[{', '.join(map(describe, declared))}])" if declared else ""
             raise ShapeError(f"{name} must {expected}{signature}, but has shape {shape}")
         return [
             _Axis(name, position, extent, shape[position], tuple(size.name for size in sizes(extent)))
@@ -188,7 +189,7 @@ class _Solver:
         return high if any(excess(high + 1)) else None
 
     def _no_solution(self, name: str, axes: Sequence[_Axis]) -> ShapeError:
-        equations = " and ".join(f"{axis} ({axis.declared})" for axis in axes)
+        equations = " and ".join(f"{axis} ({describe(axis.declared)})" for axis in axes)
         others = self._explain(other for axis in axes for other in axis.sizes)
         return ShapeError(f"{equations}, which no size {name} gives{others}")
 
@@ -199,7 +200,7 @@ class _Solver:
                 raise ShapeError(f"no argument's shape settles the size {size.name}: pass it as {size.name}=...")
         for axis, wanted in zip(self.axes, evaluate([axis.declared for axis in self.axes], self.values), strict=True):
             if wanted != axis.extent:
-                formula = "" if isinstance(axis.declared, Const) else f"{axis.declared} = "
+                formula = "" if isinstance(axis.declared, Const) else f"{describe(axis.declared)} = "
                 if isinstance(axis.declared, Size):
                     raise ShapeError(f"{axis}, but must be {formula}{wanted} ({self.origins[axis.declared.name]})")
                 raise ShapeError(f"{axis}, but must be {formula}{wanted}{self._explain(axis.sizes)}")

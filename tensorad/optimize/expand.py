@@ -77,12 +77,13 @@ def _logsumexp(draft: Draft, tensor: Tensor, statement: Statement, at: tuple[Ind
     terms = replace(statement, body=to_float(statement.body))
     real = replace(terms, body=call("real", terms.body))
     greatest = draft.helper(f"{tensor.name}_max", tensor.shape, Kind.REAL, real, reduction=Reduction.MAX)
-    top = call("stop_gradient", greatest.read(at))
-    finite = elementwise(at, tensor.shape, select(less(call("abs", top), math.inf), top, 0.0))
+    top = greatest.read(at)
+    held = call("stop_gradient", top)
+    finite = elementwise(at, tensor.shape, select(less(call("abs", top), math.inf), held, 0.0))
     shift = draft.helper(f"{tensor.name}_shift", tensor.shape, Kind.REAL, finite)
     shifted = replace(terms, body=call("exp", terms.body - shift.read(statement.subscripts)))
     total = draft.helper(f"{tensor.name}_sum", tensor.shape, tensor.kind, shifted).read(at)
-    return top + call("log", total + when(equal(top, -math.inf), 1.0))
+    return held + call("log", total + when(equal(top, -math.inf), 1.0))
 
 
 def _first_winner(draft: Draft, tensor: Tensor, statement: Statement, at: tuple[Index, ...]) -> Expr:

@@ -61,6 +61,16 @@ def test_portable_names(stem, name):
     assert portable_name(stem) == name
 
 
+def test_numpy_takes_fixed_sizes_and_a_precision(tensorad):
+    Path("tiled.tdsl").write_text("input x[N]\nsize T\ny[t < T, i] = t*x[i]\n")
+    tensorad("compile", "tiled.tdsl", "--target=numpy", "--size=T=2,N=3", "--dtype=float32")
+    module = runpy.run_path("tiled.py")
+    np.testing.assert_equal(module["tiled"]([1.0, 2, 3]), np.float32([[0, 0, 0], [1, 2, 3]]), strict=True)
+    np.testing.assert_equal(module["tiled_vjp"]([1.0, 2, 3], np.ones((2, 3))), 1)
+    with pytest.raises(ValueError, match=r"x\[N\]"):
+        module["tiled"]([1.0, 2])
+
+
 def test_every_dense_derivative_as_numpy(tensorad):
     Path("lambda.tdsl").write_text("input x[N], c\nL = c * sum_i x[i]^3\n")
     tensorad("compile", "lambda.tdsl", "--target=numpy", "--wrt=x", "--derive=vjp,grad,jvp,hvp,jacobian,hessian")
@@ -91,7 +101,6 @@ def test_a_kernel_without_a_derivative_is_compiled_alone(tensorad, refused):
         (["--derive", "hesian"], "did you mean hessian?"),
         (["--derive", "vjp,grad"], "needs a scalar result"),
         (["--name", "../up"], "up would do"),
-        (["--target", "numpy", "--size", "K=3"], "are for C"),
         (["-o", "x.npy"], "cannot write"),
     ],
 )

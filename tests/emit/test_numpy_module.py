@@ -10,7 +10,7 @@ from support.numpy_modules import function_of, program_of
 
 from tensorad import autodiff
 from tensorad.emit.numpy import emit_numpy, load
-from tensorad.errors import BoundsError, ShapeError
+from tensorad.errors import BoundsError
 
 
 def imports_of(text):
@@ -111,5 +111,5 @@ def test_a_loaded_program_raises_tensorads_own_errors():
     assert gather([np.ones(2), np.array([1, 1])], {"N": 2, "K": 2}, "float64") == (2,)
     with pytest.raises(BoundsError, match=r"p\[1\] = 2"):
         gather([np.ones(2), np.array([1, 2])], {"N": 2, "K": 2}, "float64")
-    with pytest.raises(ShapeError, match="out of bounds"):
+    with pytest.raises(BoundsError, match="the subscript is 4"):
         load(program_of("input x[N]\ny[i < N] = x[i*i]"))([np.ones(4)], {"N": 4}, "float64")

@@ -23,13 +23,13 @@ from tensorad.ir.program import Program
 NumPyFunction = Callable[[Sequence[Any], Mapping[str, int], str], tuple[Any, ...]]
 
 
-def emit_numpy(programs: Sequence[Program]) -> str:
+def emit_numpy(programs: Sequence[Program], dtype: str | None = None, fixed: Mapping[str, int] = {}) -> str:
     """A module with one function for each program, which takes its inputs, then its sizes by keyword."""
     exported = Names()
     functions = {}
     for position, program in enumerate(programs):
         name, names = exported.of(position, program.name), Names.of_program(program)
-        parameters, checks = checked_head(program, names)
+        parameters, checks = checked_head(program, names, dtype, fixed)
         results = ", ".join(map(names.tensor, program.outputs))
         body = [*checks, *function_body(program, names), "", f"return {results or '()'}"]
         functions[name] = definition(program, name, parameters, body)

@@ -227,9 +227,6 @@ class Block:
         with ExitStack() as nest:
             if self.frame.masks:
                 nest.enter_context(self.lines.under(f"if {bad.code}{'.any()' * bool(bad.axes)}"))
-            if not sources:
-                self.lines.add(f"raise ValueError({f'{piece.tensor.note} is out of bounds at these sizes'!r})")
-                return
             elements = [listed([repr(read.tensor), *map(there, (read, *read.args))]) for read in dict.fromkeys(sources)]
             arguments = [repr(piece.tensor.note), bad.aligned(scope.axes).code, there(statement.body), *elements]
             self.lines.add(f"raise _out_of_bounds({', '.join(arguments)})")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tensorad.emit.formula import expression_text
 from tensorad.emit.numpy.code import Lines, indented, listed
@@ -39,11 +39,13 @@ def _complex_dtype(program: Program) -> list[str]:
     return ["cdtype = np.complex64 if dtype is np.float32 else np.complex128"] if Kind.COMPLEX in kinds else []
 
 
-def checked_head(program: Program, names: Names) -> tuple[list[str], list[str]]:
+def checked_head(
+    program: Program, names: Names, dtype: str | None, fixed: Mapping[str, int]
+) -> tuple[list[str], list[str]]:
     """The parameters and first lines of a function for users. A size that no shape gives linearly is a keyword."""
     lines, inputs = Lines(), [names.tensor(name) for name in program.inputs]
     scope = Scope(names, program.tensors, (), lines)
-    lines.add(f"dtype = _precision({', '.join(inputs)})")
+    lines.add(f"dtype = np.{dtype}" if dtype else f"dtype = _precision({', '.join(inputs)})")
     for line in _complex_dtype(program):
         lines.add(line)
     for name, variable in zip(program.inputs, inputs, strict=True):
@@ -51,6 +53,8 @@ def checked_head(program: Program, names: Names) -> tuple[list[str], list[str]]:
         lines.add(f'{variable} = _input("{variable}", {variable}, {DTYPES[tensor.kind]}, {tensor.rank})')
 
     solver, keywords = _Solver(program, scope), []
+    for name, value in fixed.items():
+        solver.settle(Size(name), str(value), is_length=True)
     for size in sorted(program.sizes, key=lambda size: not size.keyword):
         if not size.keyword:
             solver.solve()
