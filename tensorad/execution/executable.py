@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -17,9 +18,10 @@ from tensorad.errors import AllocationError, ArgumentError, BoundsError
 from tensorad.execution import binding
 from tensorad.execution.binding import Binding
 from tensorad.execution.recipe import Recipe, fingerprint
+from tensorad.ir import expr
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, stride_sizes
-from tensorad.ir.sizes import Shape
+from tensorad.ir.sizes import Shape, evaluate
 from tensorad.runtime import host, memory, native, toolchain
 from tensorad.runtime.launcher import Launcher
 
@@ -35,6 +37,7 @@ TYPICAL_LARGE = 2048
 
 DEFAULT_STATE_MB = 256  # a recurrence that needs more workspace than this is checkpointed
 
+_MAX_EXTENT = 2**62
 _MAX_REMEMBERED = 256
 
 
@@ -113,6 +116,10 @@ class Executable:
     def _requests(self, bound: Binding) -> list[memory.Request]:
         """The results to allocate; an AllocationError if they cannot fit."""
         program = self.program
+        for product, value in zip(self._products, evaluate(self._products, bound.sizes), strict=True):
+            if abs(value) > _MAX_EXTENT:
+                names = ", ".join(f"{size} = {bound.sizes[size.name]}" for size in expr.sizes(product))
+                raise AllocationError(f"an extent or a bound overflows at {names}")
         requests = [
             memory.Request(
                 shape, binding.numpy_dtype(program.tensors[name].kind, bound.dtype), f"{name} of shape {shape}"
@@ -121,6 +128,14 @@ class Executable:
         ]
         memory.require_room(requests)
         return requests
+
+    @functools.cached_property
+    def _products(self) -> list[expr.Expr]:
+        """The products of sizes in extents and bounds, which compiled code works out in 64 bits."""
+        extents = (extent for tensor in self.program.defined for extent in tensor.shape)
+        bounds = (c for _, statement in self.program.statements() for c in statement.conditions if not c.has_reads)
+        nodes = (node for node in expr.postorder(*extents, *bounds) if not node.indices)
+        return [node for node in nodes if isinstance(node, expr.Apply) and node.op == "imul"]
 
     # The C back end
 
@@ -177,7 +192,9 @@ class Executable:
         try:
             with np.errstate(all="ignore"):
                 results = self._numpy_function(inputs, bound.sizes, bound.dtype)
-        except MemoryError as error:
+        except (MemoryError, ValueError) as error:
+            if isinstance(error, ValueError) and not re.search("array is too big|Maximum allowed", str(error)):
+                raise
             raise AllocationError(f"{self.program.name} ran out of memory: {error}") from None
         fresh: list[NDArray[Any]] = []
         for result, request in zip(results, requests, strict=True):

@@ -153,6 +153,6 @@ def _quotient(dividend: Expr, divisor: Expr) -> Expr:
     """(a//c + k)//d = (a + k*c)//(c*d), which keeps the extents of repeated pooling flat."""
     terms, constant = linear_form(dividend)
     match list(terms.items()), divisor:
-        case [(Apply("floordiv", (a, Const(c))), 1)], Const(d) if c * d <= 2**40:
+        case [(Apply("floordiv", (a, Const(c))), 1)], Const(d):
             return floordiv(a + constant * c, c * d)
     return floordiv(dividend, divisor)

@@ -9,10 +9,12 @@ import enum
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from tensorad.errors import CompileError
 from tensorad.frontend.surface import Definition, Operation, Range, Reduce, Term, Value
 from tensorad.ir.build import TRUE
 from tensorad.ir.expr import Expr, Kind
 
+MAX_GUARDS = 100  # of one term; each proof about it has to go through them all
 MAX_SCOPES = 16
 """A term that is shared between more scopes than this counts as evaluated in all that they have in common."""
 
@@ -48,6 +50,10 @@ def find_scopes(definition: Definition, terms: Sequence[Term], values: Mapping[T
         if scopes[node]:
             for arg, more in _guarded_factors(node, guarding, values) if node in guarding else _edges(node, values):
                 for scope in scopes[node]:
+                    if len(scope + more) > MAX_GUARDS and sum(isinstance(e, Guard) for e in scope + more) > MAX_GUARDS:
+                        message = f"more than {MAX_GUARDS} conditions decide whether this is evaluated"
+                        hint = "look the cases up in a table, or give some of them a statement of their own"
+                        raise CompileError(message, arg.span or definition.span, hint)
                     scopes[arg] = _merge(scopes[arg], scope + more)
     return scopes
 

@@ -30,6 +30,7 @@ from tensorad.ir.build import (
 )
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Variable, postorder, rewrite, substitute
 
+MAX_CASES = 1 << 10
 _EXACT = frozenset({"ge0", "eq0", "not", "and", "or", "imin", "imax", "select", "when"})
 
 
@@ -125,8 +126,28 @@ def _satisfiable(conditions: tuple[Expr, ...]) -> bool:
     if FALSE in conditions:
         return False
     translation = _Translation()
-    formula = translation.formula(conditions)
+    formula = translation.formula(_manageable(conditions))
     return presburger.is_satisfiable(formula, len(translation.columns))
+
+
+def _manageable(conditions: Sequence[Expr]) -> list[Expr]:
+    """Without the earliest disjunctions, if there are too many cases to go through. Fewer conditions prove less."""
+    kept, cases = [], 1
+    for condition in reversed(conditions):
+        own = _cases(condition)
+        if own == 1 or cases == 1 or cases * own <= MAX_CASES:
+            kept.append(condition)
+            cases *= own
+    return kept[::-1]
+
+
+def _cases(condition: Expr) -> int:
+    match condition:
+        case Apply("not", (Apply("eq0"),)):
+            return 2
+        case Apply("or", alternatives):
+            return len(alternatives)
+    return 1
 
 
 def implies(context: Iterable[Expr], condition: Expr) -> bool:
@@ -240,7 +261,10 @@ def _tidy(conditions: tuple[Expr, ...], context: tuple[Expr, ...]) -> tuple[Expr
 
 
 def _can_bound(condition: Expr) -> bool:
-    return isinstance(condition, Apply) and condition.op in ("ge0", "eq0") and is_affine(condition)
+    if not (isinstance(condition, Apply) and condition.op in ("ge0", "eq0") and is_affine(condition)):
+        return False
+    terms = linear_form(condition.args[0])[0]  # `i - i%2 < N` cannot be solved for i
+    return all(isinstance(term, Index) or term.indices.isdisjoint(terms) for term in terms)
 
 
 def _is_plain_bound(condition: Expr) -> bool:

@@ -49,7 +49,7 @@ def cut_long_statements(program: Program, estimates: Estimates) -> Program:
         return read
 
     def in_pieces(tensor: Tensor, statement: Statement) -> Iterator[Statement]:
-        if operations(statement.body) <= MAX_OPERATIONS:
+        if operations(statement.body) <= MAX_OPERATIONS and statement.body.depth <= 2 * PIECE:
             yield statement
             return
         new: dict[Expr, Expr] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from tensorad.ir.expr import Expr, Index, Read, rewrite
 from tensorad.ir.order import tensor_components
@@ -12,7 +13,7 @@ from tensorad.ir.program import Program, Reduction, Statement, Tensor
 
 def share_equal_tensors(program: Program, named_too: bool = False) -> Program:
     """Redirects the reads of each generated tensor that repeats an earlier one."""
-    differentiated = {name for tensor in program.defined for name in tensor.derivative or ()}
+    differentiated = program.differentiated
     tensors = dict(program.tensors)
     first: dict[Hashable, str] = {}
     renamed: dict[str, str] = {}
@@ -44,6 +45,7 @@ def redirect(statement: Statement, names: Mapping[str, str]) -> Statement:
     return statement.map(lambda expr: rewrite(expr, moved) if expr.has_reads else expr)
 
 
+@lru_cache(maxsize=1 << 13)
 def canonical(statement: Statement) -> Hashable:
     """The same for statements that differ only in the names of their indices."""
     order = dict.fromkeys([*(s for s in statement.subscripts if isinstance(s, Index)), *statement.indices])

@@ -20,6 +20,7 @@ from tensorad.errors import AllocationError
 from tensorad.runtime import host
 
 ALIGNMENT = 64
+MAX_RANK = 64
 REUSED_FROM_BYTES = 128 << 10
 """Below this, malloc reuses memory by itself."""
 
@@ -100,6 +101,9 @@ def empty(request: Request) -> NDArray[Any]:
 
 def require_room(requests: Sequence[Request]) -> None:
     """Refuse what cannot fit. An overcommitting system would grant it, and then kill the process for using it."""
+    for request in requests:
+        if len(request.shape) > MAX_RANK:
+            raise AllocationError(f"a result would have {len(request.shape)} axes, but NumPy allows {MAX_RANK}")
     if (total := sum(request.size for request in requests)) > host.memory_bytes():
         largest = max(requests, key=lambda request: request.size)
         raise AllocationError(

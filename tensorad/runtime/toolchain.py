@@ -6,6 +6,7 @@ Everything that it answers is cached on disk, so a warm start runs no subprocess
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -20,7 +21,6 @@ from typing import Any, TypeVar
 
 import _cffi_backend
 
-import tensorad.templates
 from tensorad.errors import BuildError
 from tensorad.runtime import cache, host
 
@@ -33,6 +33,9 @@ _LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
 _UNSAFE_FLAGS = frozenset({"-Ofast", "-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"})
 # Threads may still be in a library's code when cffi would unload it.
 _OPEN_FLAGS = os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE
+
+MAX_SOURCE_MB, MAX_BUILD_SECONDS = 32, 600
+_TOO_LARGE = "write repeated statements as a recurrence or a sum, split the kernel, or use the NumPy back end"
 
 NO_COMPILER = "no working C compiler was found: install gcc or clang, or set CC to one"
 
@@ -60,11 +63,6 @@ def require() -> Toolchain:
     return toolchain
 
 
-def template(name: str) -> str:
-    """The text of a file in templates/."""
-    return Path(tensorad.templates.__file__).with_name(name).read_text(encoding="utf-8")
-
-
 def load(source: str, declarations: str) -> tuple[Any, Any]:
     """Build C source, or take it from the cache, and give cffi's `(ffi, lib)` for the declared functions."""
     ffi = _ffi(declarations)
@@ -80,6 +78,8 @@ def build(source: str, flags: Sequence[str] = ()) -> bytes:
 @contextmanager
 def building(source: str, flags: Sequence[str] = (), depends_on: object = None) -> Iterator[Callable[[], bytes]]:
     """Start a build, and give the function that waits for its library. Leaving the block stops the compiler."""
+    if len(source) > MAX_SOURCE_MB << 20:
+        raise BuildError(f"the C source is larger than {MAX_SOURCE_MB} MB; {_TOO_LARGE}")
     toolchain = require()
     key = cache.key("library", toolchain.identity, source, tuple(flags), depends_on)
     if (cached := cache.read(key)) is not None:
@@ -91,7 +91,12 @@ def building(source: str, flags: Sequence[str] = (), depends_on: object = None) 
         with _running([*command, "-o", str(folder / "kernel.so")], folder) as process:
 
             def finish() -> bytes:
-                messages = process.communicate()[0]
+                try:
+                    messages = process.communicate(timeout=MAX_BUILD_SECONDS)[0]
+                except subprocess.TimeoutExpired:
+                    raise BuildError(f"the C compiler took more than {MAX_BUILD_SECONDS} s; {_TOO_LARGE}") from None
+                if process.returncode != 0 and re.search("out of memory|memory exhausted|Killed", messages):
+                    raise BuildError(f"the C compiler ran out of memory; {_TOO_LARGE}")
                 if process.returncode != 0 or not (folder / "kernel.so").exists():
                     raise BuildError(f"the C compiler failed: {shlex.join(command)}\n{messages[:4000]}")
                 library = (folder / "kernel.so").read_bytes()

@@ -1,17 +1,16 @@
 """Runs every example in docs/language.md, and holds its tables to the code."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import pages
 
 import tensorad as ta
-from tensorad.frontend import draft, ranges, resolve, source, syntax
 from tensorad.ir.functions import FUNCTIONS, OPERATORS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"```tdsl\n(.*?)```", PAGE, re.DOTALL)
+PAGE = pages.text_of("language.md")
+EXAMPLES = pages.blocks("language.md", "tdsl")
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.splitlines()[0])
@@ -40,9 +39,3 @@ def test_example(example):
 def test_every_function_is_listed():
     table = PAGE[PAGE.index("| Group | Functions |") :].split("\n\n")[0]
     assert set(FUNCTIONS) - OPERATORS <= set(re.findall(r"\w+", table))
-
-
-def test_the_limits_are_those_of_the_code():
-    stated = re.findall(r"\| ([\d,]+) \|", PAGE[PAGE.index("| Limit | Value |") :])
-    limits = [source.MAX_SOURCE, syntax.MAX_NESTING, draft.MAX_INDICES, resolve.MAX_INLINED, ranges.MAX_EXTENT_DEPTH]
-    assert stated == [f"{limit:,}" for limit in limits]

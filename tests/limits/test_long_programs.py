@@ -1,0 +1,94 @@
+"""Long sums and chains give right derivatives, from linear work and short C functions."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+from support.long_formulas import FAMILIES
+
+import tensorad as ta
+from tensorad import autodiff, pipeline
+from tensorad.emit.c import frame, kernel
+from tensorad.optimize import cut
+from tensorad.schedule import forms, scheduler, tiles
+
+LONGEST_FUNCTION = 200_000  # characters
+
+
+def assert_right(family, n):
+    arguments, directions = family.arguments(n), family.arguments(n, seed=1)
+    function = ta.compile(family.text(n), backend="c")
+    value, gradients = ta.value_and_grad(function, tuple(range(len(arguments))))(*arguments)
+    slope = sum(np.sum(gradient * direction) for gradient, direction in zip(gradients, directions, strict=True))
+    assert value == pytest.approx(family.value(n, *arguments), rel=1e-11)
+    assert slope == pytest.approx(family.slope(n, arguments, directions), rel=1e-10)
+
+
+def gradient_in_c(text):
+    return pipeline.hosted_c(autodiff.grad(pipeline.parse(text), None), "float64", {}, {})
+
+
+@pytest.fixture
+def low_thresholds(monkeypatch):
+    """Makes a dozen terms or statements count as a long program."""
+    for module, limits in {
+        cut: {"MAX_OPERATIONS": 8, "PIECE": 4},
+        forms: {"MAX_MERGED": 4, "BATCH": 3},
+        tiles: {"MAX_GROUPED": 5, "RUN_LENGTH": 4},
+        scheduler: {"COMPACT_LENGTH": 0},
+        frame: {"MAX_LINES": 3},
+        kernel: {"MAX_LINES": 3},
+    }.items():
+        for name, value in limits.items():
+            monkeypatch.setattr(module, name, value)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_passes_for_long_programs_keep_values(name, low_thresholds):
+    assert_right(FAMILIES[name], 11)
+
+
+def test_statements_of_one_form_share_a_function(low_thresholds):
+    short, long = (gradient_in_c(FAMILIES["chain of reductions"].text(n)) for n in (6, 24))
+    assert 0 < long.count("void kernel_set_") < 1.5 * short.count("void kernel_set_")
+
+
+def calls_made(text):
+    count = 0
+
+    def note(*_):
+        nonlocal count
+        count += 1
+
+    sys.setprofile(note)
+    try:
+        gradient_in_c(text)
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", FAMILIES)
+def test_work_grows_linearly(name):
+    text = FAMILIES[name].text
+    assert calls_made(text(750)) < 3.6 * calls_made(text(250).replace("x", "z"))  # renamed, to find nothing cached
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", FAMILIES)
+def test_fifteen_hundred(name):
+    sources = []
+    with pipeline.observed(lambda stage, result, _: sources.extend([result] * (stage == "emit C"))):
+        assert_right(FAMILIES[name], 1500)
+    assert all(len(function) < LONGEST_FUNCTION for source in sources for function in re.split(r"\n}\n", source))
+
+
+def test_repeated_pooling_has_bounded_loops():
+    steps = "".join(f"t{k + 1}[i] = t{k}[2*i]*t{k}[2*i+1]\n" for k in range(4))
+    x = np.random.default_rng(0).uniform(0.5, 1.5, 203)
+    gradient = ta.grad(ta.compile(f"input t0[N]\n{steps}L = sum_i t4[i] + t2[0]"))(x)
+    expected = np.pad(np.repeat(x[:192].reshape(-1, 16).prod(axis=1), 16), (0, 11))
+    expected[:4] += x[:4].prod()
+    np.testing.assert_allclose(gradient, expected / x)
