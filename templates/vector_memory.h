@@ -212,18 +212,23 @@ TA_INLINE void ta_unzip(ta_real *dst, int64_t dst_stride, const ta_real *src, in
         for (int f = 0; f < fields; f++) dst[f * dst_stride + i] = src[i * fields + f];
 }
 
+/* Stores a record for each lane, x0 y0 z0 x1 y1 z1 ..., from the first `fields` (2 to 4) of these vectors. */
+TA_INLINE void ta_store_records(ta_real *p, int64_t fields, const ta_vec v[4]) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; k++) {
+        ta_ivec element = ta_lane_numbers() + k * TA_LANES;
+        ta_ivec index = element % (ta_int)fields * TA_LANES + element / (ta_int)fields;
+        if (k < fields) ta_store(p + k * TA_LANES, ta_shuffle_many(v, fields, index));
+    }
+}
+
 /* Joins 2 to 4 rows into `count` records, x0 y0 z0 x1 y1 z1 ... */
 TA_INLINE void ta_zip(ta_real *dst, const ta_real *src, int64_t src_stride, int64_t count, int64_t fields) {
     int64_t i = 0;
     for (; i + TA_LANES <= count; i += TA_LANES) {
 #define TA_FIELD(f) ta_load(src + (f < fields ? f : 0) * src_stride + i)
         ta_vec v[4] = {TA_FIELD(0), TA_FIELD(1), TA_FIELD(2), TA_FIELD(3)};
-#pragma GCC unroll 4
-        for (int k = 0; k < 4; k++) {
-            ta_ivec element = ta_lane_numbers() + k * TA_LANES;
-            ta_ivec index = element % (ta_int)fields * TA_LANES + element / (ta_int)fields;
-            if (k < fields) ta_store(dst + i * fields + k * TA_LANES, ta_shuffle_many(v, fields, index));
-        }
+        ta_store_records(dst + i * fields, fields, v);
     }
     for (; i < count; i++)
         for (int f = 0; f < fields; f++) dst[i * fields + f] = src[f * src_stride + i];

@@ -10,6 +10,7 @@ from tensorad.ir.program import Program
 from tensorad.optimize.estimate import Estimates
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.registers import Plan, Planner
+from tensorad.schedule.shape import record_length
 from tensorad.schedule.tree import Nest, Task
 
 
@@ -48,7 +49,9 @@ class Context:
                 self.estimates,
                 self.lanes,
                 self.machine.registers,
-                lambda access, axis: self.innermost[access.tensor] == axis,
+                lambda access, axis: (
+                    1 if self.innermost[access.tensor] == axis else record_length(self.program, access, axis)
+                ),
             )
             self._plans[key] = planner.best(lambda name: name not in self.program.inputs, self.machine.compact)
         return self._plans[key]

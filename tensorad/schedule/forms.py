@@ -26,17 +26,18 @@ from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_nam
 from tensorad.optimize.estimate import Estimates, cost
 from tensorad.optimize.hoist import stays_in_order
 from tensorad.optimize.temporaries import Temporaries, is_bound
+from tensorad.schedule.shape import constant_extents
 from tensorad.schedule.tree import identity
 
 WORTH_STORING = 4  # operations and loads that storing a term saves
 MOSTLY = 0.8
 MAX_RESIDUES = 9
-MAX_MERGED = 64  # statements
+MAX_MERGED, BATCH = 64, 12  # more statements than the first are merged in batches of the second
 
 
 def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estimates: Estimates) -> Program:
     """`time_axes` are those along which recurrences step; they always end up with a bare index."""
-    program = _store_shifted_terms(program, estimates)
+    program = _store_shifted_terms(program, estimates).map_statements(_along_bands)
 
     def reformed(tensor: Tensor) -> Tensor:
         forms = [
@@ -44,10 +45,25 @@ def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estim
             for statement in tensor.statements
             for form in _forms(tensor, statement, time_axes.get(tensor.name, ()), program.facts, estimates)
         ]
-        batches = (forms[start : start + MAX_MERGED] for start in range(0, len(forms), MAX_MERGED))
+        length = MAX_MERGED if len(forms) <= MAX_MERGED else BATCH
+        batches = (forms[start : start + length] for start in range(0, len(forms), length))
         return tensor.with_statements(s for b in batches for s in _merge_pointwise(tensor, b, program.facts, estimates))
 
     return program.with_tensors(map(reformed, program.defined))
+
+
+def _along_bands(_tensor: Tensor, statement: Statement) -> Iterator[Statement]:
+    """A sum over i-3 <= j <= i+3 is one over j-i: a short loop with constant bounds, which leaves i to the vectors."""
+    for index in statement.reduced:
+        for other in statement.indices:
+            band = [c for c in statement.conditions if c.indices == {index, other} and not c.has_reads]
+            if other is not index and band:
+                skewed = replace(statement, conditions=tuple(band)).substitute({index: index + other})
+                if index in constant_extents([index], skewed.conditions):
+                    if index not in constant_extents([index], statement.conditions):
+                        statement = statement.substitute({index: index + other})
+                    break
+    yield statement
 
 
 def _is_shifted(subscript: Expr) -> bool:

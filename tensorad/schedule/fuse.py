@@ -33,12 +33,14 @@ MAX_DEPTH = 200
 def fuse(tasks: Sequence[Task], uses: Counter[str], context: Context) -> list[Nest]:
     """`uses` counts the accesses to each tensor in the whole program, and is kept up to date."""
     nests: list[list[Task]] = []
+    lookback = 2 if context.machine.compact else LOOKBACK
     written: dict[str, int] = defaultdict(lambda: -1)
     initialised: dict[str, int] = defaultdict(lambda: -1)
     for task in tasks:
         name = task.tensor.name
-        earliest = max(0, initialised[name] + 1, *(written[read.tensor] for read in task.statement.reads))
-        for position in range(max(earliest, len(nests) - LOOKBACK), len(nests)):
+        cleared = 0 if task.initial else initialised[name] + 1  # initial tasks never overlap
+        earliest = max(0, cleared, *(written[read.tensor] for read in task.statement.reads))
+        for position in range(max(earliest, len(nests) - lookback), len(nests)):
             if (joined := _joined(nests[position], task, uses, context)) is not None:
                 nests[position] = joined
                 break
@@ -47,7 +49,7 @@ def fuse(tasks: Sequence[Task], uses: Counter[str], context: Context) -> list[Ne
             nests.append([task])
         written[name] = max(written[name], position)
         if task.initial:
-            initialised[name] = position
+            initialised[name] = max(initialised[name], position)
     return [nest for tasks in nests for nest in _with_fills(tasks, context)]
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from tensorad.ir.expr import Apply, Expr, Index, Kind, Read
 from tensorad.ir.loops import UnboundedError, loop_nest, solve_for
 from tensorad.optimize.estimate import SHORT, Estimates
-from tensorad.schedule.pricing import Contiguity, Pricing, Unroll
+from tensorad.schedule.pricing import Pricing, Spacing, Unroll
 from tensorad.schedule.shape import MEDIUM, Shape
 from tensorad.schedule.tree import Nest, static_extent
 
@@ -39,10 +39,10 @@ def _cheapest(plans: Iterable[Plan]) -> Plan:
 
 
 class Planner:
-    def __init__(self, nest: Nest, estimates: Estimates, lanes: int, registers: int, contiguous: Contiguity) -> None:
+    def __init__(self, nest: Nest, estimates: Estimates, lanes: int, registers: int, spacing: Spacing) -> None:
         self.nest, self.shape, self.lanes = nest, Shape(nest, estimates), lanes
         vectors = (*filter(self._can_vectorise, reversed(nest.indices)), None)
-        self.pricings = {vector: Pricing(self.shape, vector, lanes, registers, contiguous) for vector in vectors}
+        self.pricings = {vector: Pricing(self.shape, vector, lanes, registers, spacing) for vector in vectors}
 
     def best(self, is_temporary: Callable[[str], bool], compact: bool) -> Plan:
         return self._with_panel(_cheapest(self.by_vector(compact).values()), is_temporary)

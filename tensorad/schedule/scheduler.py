@@ -18,6 +18,7 @@ from tensorad.ir.program import Program
 from tensorad.optimize.algebra import optimise
 from tensorad.optimize.demand import narrow
 from tensorad.optimize.estimate import Estimates, cost
+from tensorad.optimize.positions import positions_as_reals
 from tensorad.optimize.specialise import specialise
 from tensorad.schedule.checkpoint import checkpoint
 from tensorad.schedule.context import Context
@@ -73,7 +74,7 @@ def schedule(
     program = specialise(program, fixed)
     estimates = Estimates(program, typical)
     lanes = estimates.sizes[LANES] = machine.vector_bytes // itemsize
-    program = optimise(program, estimates)
+    program = optimise(positions_as_reals(program, single=itemsize == 4), estimates)
     if _length(program) > COMPACT_LENGTH:
         machine = replace(machine, compact=True)
     program = choose_forms(program, time_axes(evaluation_order(program)), estimates)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tensorad.ir.build import linear_form
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read
 from tensorad.ir.loops import UnboundedError, extent_of, inequalities, solve_for
+from tensorad.ir.program import Program
 from tensorad.optimize.estimate import SHORT, Estimates
 from tensorad.schedule.tree import Nest
 
 MEDIUM = 128  # a loop that is typically longer than this may be of any length
+MAX_FIELDS = 4  # up to this stride, a vector moves as whole vectors and shuffles
 
 
 class Shape:
@@ -61,6 +64,15 @@ def constant_extents(indices: Sequence[Index], conditions: Sequence[Expr]) -> di
         if isinstance(lower, Const) and isinstance(upper, Const) and upper.value - lower.value <= SHORT:
             found[index] = range(lower.value, upper.value)
     return found
+
+
+def record_length(program: Program, access: Read, axis: int) -> float:
+    """The spacing of an axis, if only a very short one comes after it, as in points or complex numbers."""
+    shape = program.tensors[access.tensor].shape
+    packed = access.tensor in program.inputs or access.tensor in program.outputs
+    if packed and axis == len(shape) - 2 and isinstance(shape[-1], Const) and 2 <= shape[-1].value <= MAX_FIELDS:
+        return float(shape[-1].value)
+    return math.inf
 
 
 def step_along(access: Read, index: Index) -> tuple[int, int] | None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from tensorad.emit.c.expressions import CONJUNCTION, PRODUCT, SCALAR_TYPES, SUM, Expressions, Text, call, infix
 from tensorad.emit.c.names import Names
 from tensorad.ir.build import TRUE, all_of, conjuncts
-from tensorad.ir.expr import Const, Expr, Index, Kind, Variable
+from tensorad.ir.expr import Const, Expr, Index, Kind, Read, Variable
 from tensorad.ir.program import Reduction
 from tensorad.schedule.lowering.code import Block, Code, Declare, For, If, Scratch, Split, Transpose, Update
+from tensorad.schedule.shape import MAX_FIELDS
 from tensorad.schedule.storage import Buffer
 
 
@@ -75,8 +77,11 @@ class NestWriter:
                 spelling = self.expressions(*roots, *prefetches, vector=vector)
                 for address in [spelling.address(access).code for access in prefetches]:
                     spelling.lines.append(f"__builtin_prefetch({address});")
-                for update in updates:
-                    _write(update, spelling)
+                for fields in _records(updates, spelling):
+                    if len(fields) > 1:
+                        _write_records(fields, spelling)
+                    else:
+                        _write(fields[0], spelling)
                 return spelling.lines
             case Transpose(target, source, row_axis, column_axis, rows, columns):
                 spelling = self.expressions()
@@ -119,30 +124,71 @@ class NestWriter:
 _ACROSS = {Reduction.SUM: "add", Reduction.PROD: "mul", Reduction.MAX: "max", Reduction.MIN: "min"}
 
 
+def _has_vectors(update: Update, spelling: Expressions) -> bool:
+    return any(spelling.varies(expr) for term in ((update.target,), *update.terms) for expr in term)
+
+
+def _folded(update: Update, spelling: Expressions, result: Text | None) -> Text:
+    """The update's terms, combined into `result` if there is one."""
+    kind, vectors = update.target.kind, _has_vectors(update, spelling)
+    spell = spelling.lanes if vectors else spelling.value
+    for condition, value in update.terms:
+        if result is not None and not result.code.isidentifier() and (condition is not TRUE or len(result.code) > 60):
+            result = spelling.named(result, "ta_vec" if vectors else SCALAR_TYPES[max(kind, Kind.INT)])
+        term = spell(value)
+        new = term if result is None else combined(update.reduction, kind, result, term, vectors)
+        old = spell(update.identity) if result is None else result
+        if spelling.varies(condition):
+            new = call("ta_select", spelling.value(condition), new, old)
+        elif condition is not TRUE:
+            new = Text(f"({spelling.value(condition).within(CONJUNCTION)} ? {new.code} : {old.code})")
+        result = new
+    return spell(update.identity) if result is None else result
+
+
+def _records(updates: Sequence[Update], spelling: Expressions) -> Iterator[Sequence[Update]]:
+    """The updates one by one, but together those whose strided vectors fill each other's gaps, in memory's order."""
+    targets = Counter(update.target for update in updates)
+    pending = dict(enumerate(updates))
+    unmasked = {u.target: n for n, u in pending.items() if u.mask is TRUE and targets[u.target] == 1}
+    for number in range(len(updates)):
+        if number in pending:
+            fields = [unmasked.get(field, -1) for field in _fields(updates[number].target, spelling)]
+            is_whole = number in fields and all(field in pending for field in fields)
+            yield [pending.pop(field) for field in (fields if is_whole else [number])]
+
+
+def _fields(first: Read, spelling: Expressions) -> list[Read]:
+    """This access and those in its gaps, if it has a short stride."""
+    buffer = spelling.buffers.get(first.tensor)
+    stride = spelling.stride(first) if buffer and spelling.varies(first) else None
+    if (
+        not (buffer and isinstance(stride, Const) and 2 <= stride.value <= MAX_FIELDS)
+        or buffer.axes[-1] in buffer.windows
+    ):
+        return []
+    steps = [axis == buffer.axes[-1] for axis in range(len(first.args))]
+    return [
+        buffer.tensor.read(arg + n * step for arg, step in zip(first.args, steps, strict=True))
+        for n in range(stride.value)
+    ]
+
+
+def _write_records(fields: Sequence[Update], spelling: Expressions) -> None:
+    """With whole vectors. Masked stores would be more, and a load that overlaps one of them stalls."""
+    count, values = Const(len(fields)), []
+    for update in fields:
+        old = None if update.assign else spelling.move("load", update.target, count)
+        values.append(spelling.named(_folded(update, spelling, old), "ta_vec").code)
+    vectors = Text(f"(ta_vec[{MAX_FIELDS}]){{{', '.join(values)}}}")
+    store = call("ta_store_records", spelling.address(fields[0].target), spelling.value(count), vectors)
+    spelling.lines.append(f"{store.code};")
+
+
 def _write(update: Update, spelling: Expressions) -> None:
     target, kind = update.target, update.target.kind
-    in_memory = target.tensor in spelling.buffers
-    vectors = any(spelling.varies(expr) for term in ((target,), *update.terms) for expr in term)
-    spell = spelling.lanes if vectors else spelling.value
-
-    def fold(result: Text | None) -> Text:
-        for condition, value in update.terms:
-            if (
-                result is not None
-                and not result.code.isidentifier()
-                and (condition is not TRUE or len(result.code) > 60)
-            ):
-                result = spelling.named(result, "ta_vec" if vectors else SCALAR_TYPES[max(kind, Kind.INT)])
-            term = spell(value)
-            new = term if result is None else combined(update.reduction, kind, result, term, vectors)
-            old = spell(update.identity) if result is None else result
-            if spelling.varies(condition):
-                new = call("ta_select", spelling.value(condition), new, old)
-            elif condition is not TRUE:
-                new = Text(f"({spelling.value(condition).within(CONJUNCTION)} ? {new.code} : {old.code})")
-            result = new
-        return spell(update.identity) if result is None else result
-
+    in_memory, vectors = target.tensor in spelling.buffers, _has_vectors(update, spelling)
+    fold = partial(_folded, update, spelling)
     if in_memory and spelling.varies(target):
         stride = spelling.stride(target)
         assert stride is not None

@@ -1,0 +1,60 @@
+"""Records, bands, strided writes and searches: each gets vector code, with the values of plain NumPy."""
+
+import numpy as np
+import pytest
+
+import tensorad as ta
+from tensorad import autodiff, pipeline
+from tensorad.schedule.machine import Machine
+from tensorad.schedule.scheduler import schedule
+from tensorad.schedule.tree import Nest, Tiles, walk
+
+BAND = "input x[N]\ny[i < N] = sum_{j < N | i-2 <= j <= i+3} x[i]*x[j]"
+POOL = "input x[N]\ny[i < N//3] = max_{k < 3} x[3*i+k]\nL = sum_i y[i]^2"
+CROSS = "input a[N,3], b[N,3]\nc[n, d < 3] = a[n,d]*b[n,0] + a[n,1]"
+SEARCH = "input X[N,C]\nbest[n] = argmax_c X[n,c]"
+
+
+def scheduled(program):
+    return schedule(autodiff.lower(program), 8, {}, {}, Machine(64, 32))
+
+
+def plans(text):
+    found = scheduled(pipeline.parse(text))
+    return [found.context.plan(*node.tasks) for node in walk(found.body) if isinstance(node, Nest)]
+
+
+def test_a_band_is_unrolled():
+    assert any(6 in plan.unroll.values() and plan.vector for plan in plans(BAND))
+
+
+def test_a_search_has_no_scalar_loop_over_its_terms():
+    assert all(plan.vector for plan in plans(SEARCH) if len(plan.order) == 2)
+
+
+def test_records_that_are_met_once_are_not_copied():
+    assert set(scheduled(pipeline.parse(CROSS)).buffers) == {"a", "b", "c"}
+
+
+def test_threads_share_a_gradient_that_they_write_apart():
+    found = scheduled(autodiff.grad(pipeline.parse(POOL), None))
+    assert not any(node.private for node in walk(found.body) if isinstance(node, Tiles))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values(dtype):
+    rng = np.random.default_rng(0)
+    x, (a, b) = rng.standard_normal(30_011).astype(dtype), rng.standard_normal((2, 1003, 3)).astype(dtype)
+    a[5], a[6, 1:] = 1, np.nan
+    np.testing.assert_array_equal(ta.compile(SEARCH)(a), a.argmax(1))
+    np.testing.assert_allclose(ta.compile(CROSS)(a, b), a * b[:, :1] + a[:, 1:2], atol=1e-5)
+    np.testing.assert_allclose(ta.compile(BAND)(x), x * np.convolve(x, np.ones(6))[3:-2], atol=1e-4)
+    windows = x[:-2].reshape(-1, 3)
+    expected = np.where(windows == windows.max(1, keepdims=True), 2 * windows, 0)
+    np.testing.assert_array_equal(ta.grad(ta.compile(POOL))(x), [*expected.flat, 0, 0])
+
+
+def test_a_float32_search_is_exact_past_the_whole_numbers_of_float32():
+    x = np.zeros((1, 2**24 + 4), np.float32)
+    x[0, -3] = 1
+    assert ta.compile(SEARCH)(x) == [2**24 + 1]
