@@ -45,7 +45,7 @@ def seconds_to_move(count):
 
 
 def operations(workload, args):
-    """In the optimised value and gradient. An addition or a product counts 1, and a function 2 for each instruction."""
+    """In the optimised value and gradient. A function counts as many as it takes vector instructions."""
     call = ta.compile(workload.source).stage(*args, **workload.sizes)
     program = call.staged.program
     sizes = call.staged.executable.bind(call.values, call.sizes).sizes
@@ -54,9 +54,8 @@ def operations(workload, args):
     counts = {}  # by node and loops, since statements with the same loops share their nodes
     for tensor, statement in optimise(program, estimates).statements():
         for node in postorder(statement.body):
-            cost = operation_cost(node)
             spanned = [index for index in statement.indices if index in node.indices]
-            counts[node, frozenset(spanned)] = (2 * cost if cost > 1 else cost) * estimates.work(statement, spanned)
+            counts[node, frozenset(spanned)] = operation_cost(node) * estimates.work(statement, spanned)
         counts[tensor.name, statement] = estimates.work(statement) * bool(statement.reduced)
     return sum(counts.values())
 

@@ -21,7 +21,7 @@ from tensorad.schedule.tree import Nest, static_extent
 BEAM = 5
 MAX_UNROLLED = 3  # indices, besides the vector index
 MAX_COPIES, MAX_SCALAR_COPIES = 48, 9
-MAX_GAIN = 6  # that unrolling can bring; a plan that starts further behind is not worth the search
+MAX_GAIN = 12  # that unrolling can bring; a plan that starts further behind is not worth the search
 PANEL_REUSE = 24  # the rows that must use a panel for its copy to pay
 
 
