@@ -49,9 +49,9 @@ class Group:
 
     @property
     def repeated(self) -> list[Access]:
-        """One access to each tensor that every tile goes through in full."""
-        found = (next((a for a in own if self.axis[a[0]] not in a[1].indices), None) for own in self.accesses.values())
-        return [access for access in found if access is not None]
+        """For each task, one access to each tensor that every tile goes through in full."""
+        accesses = (access for own in self.accesses.values() for access in own)
+        return list({(a[0], a[1].tensor): a for a in accesses if self.axis[a[0]] not in a[1].indices}.values())
 
     def _written_apart(self, name: str) -> bool:
         writers = self.writers(name)

@@ -23,7 +23,7 @@ from tensorad.schedule.shape import data_bounded
 from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tasks, static_extent, tasks_in, walk
 
 # The search for groups is quadratic, so a sequence of more tasks than this is searched in short runs.
-MAX_GROUPED, RUN_LENGTH = 200, 32
+MAX_GROUPED, RUN_LENGTH = 200, 16
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
 STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
 MAX_STREAMING_TILE = 192
@@ -141,7 +141,7 @@ class _Sizing:
         self.row_bytes = maximum(self._bytes(rows), 1)
         self.typical_row_bytes = context.estimates.extent(self.row_bytes)
         self.work = self._work()
-        everywhere = self._bytes(group.repeated)
+        everywhere = self._bytes({access[1].tensor: access for access in group.repeated}.values())
         paying = STREAMING_CYCLES * to_float(everywhere) * to_float(self.extent) / self.work
         room = maximum(context.machine.cache_bytes - everywhere, 2 * everywhere) // self.row_bytes
         streaming = minimum(_whole(paying, MAX_STREAMING_TILE), room)
