@@ -96,7 +96,7 @@ def _bell(x: Expr) -> Expr:
 _row("add", lambda s, y, a, b: s, lambda s, y, a, b: s, cost=1)
 _row("sub", lambda s, y, a, b: s, lambda s, y, a, b: -s, cost=1, numpy="np.subtract")
 _row("mul", lambda s, y, a, b: s * b, lambda s, y, a, b: s * a, cost=1, numpy="np.multiply")
-_row("div", lambda s, y, a, b: s / b, lambda s, y, a, b: -(s * y / b), cost=10, numpy="np.divide")
+_row("div", lambda s, y, a, b: s / b, lambda s, y, a, b: -(s / b * y), cost=10, numpy="np.divide")
 _row("neg", lambda s, y, x: -s, cost=0, numpy="np.negative")
 _row("pow", _power_by_base, lambda s, y, x, n: _unless(equal(x, 0.0), s * y * call("log", x)), cost=60,
      numpy="np.power")

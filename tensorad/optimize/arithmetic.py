@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import replace
 
 from tensorad.ir.build import call
@@ -37,15 +36,14 @@ def _repeated(factor: Expr, times: int) -> Expr:
 
 
 def share_reciprocals(program: Program) -> Program:
-    """a/b = a*(1/b), where b is a square root, divides twice, or stays the same along a loop.
+    """a/sqrt(b) = a*rsqrt(b), and within a larger formula a/N = a*(1/N) for a constant or a size.
 
-    That can change the last bit, so it is left alone wherever the result reaches a jump: floor(49/49) must be 1.
+    That can change the last bit, so it is left alone wherever the result reaches a jump: floor(49/49) must be 1. The
+    reciprocal of data is never taken, since it can overflow where the quotient does not.
     """
     jumps = [arg for node in postorder(*program.exprs()) if _is_jump(node) for arg in node.args]
     exact_nodes = set(postorder(*jumps))
     exact_tensors = program.ancestors(read.tensor for read in reads(*jumps))
-    divisions = [n for n in postorder(*program.exprs()) if isinstance(n, Apply) and n.op == "div"]
-    uses = Counter(node.args[1] for node in divisions)
 
     def cheaper(tensor: Tensor, statement: Statement) -> list[Statement]:
         done: dict[Expr, Expr] = {}
@@ -53,13 +51,15 @@ def share_reciprocals(program: Program) -> Program:
             args = () if node in exact_nodes else tuple(done[arg] for arg in node.args)
             done[node] = node.with_args(args) if args and args != node.args else node
             if args and isinstance(node, Apply) and node.op == "div" and node.kind is Kind.REAL:
-                reused = uses[node.args[1]] > 1 or len(args[1].indices) < len(node.indices)
+                is_result = node is statement.body and not statement.reduced
                 match args[1]:
                     case Apply("sqrt", (square,)):
                         done[node] = args[0] * call("rsqrt", square)
                     case Const(constant) if not 1e-30 < abs(constant) < 1e30:
                         pass
-                    case divisor if reused:
+                    case Const() | Apply("float", (Expr(has_reads=False),)) as divisor if (
+                        node.indices - divisor.indices and not is_result
+                    ):
                         done[node] = args[0] * (1 / divisor)
         return [statement if tensor.name in exact_tensors else replace(statement, body=done[statement.body])]
 

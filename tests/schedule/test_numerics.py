@@ -73,3 +73,12 @@ def test_one_source_is_vectorised_for_each_processor(command, instruction):
     )
     fused = [line for line in assembly.stdout.decode().splitlines() if "fmadd" in line or "fmla" in line]
     assert sum(instruction in line for line in fused) > len(fused) / 2
+
+
+def test_a_quotient_of_subnormal_numbers_does_not_overflow():
+    x = np.full((40, 50), 1e-320)
+    np.testing.assert_allclose(ta.compile("p[r,i] = 2*x[r,i] / (sum_j x[r,j])")(x), 2 / 50, rtol=1e-3)
+
+
+def test_a_mean_of_ones_is_one():
+    assert (ta.compile("m[r] = mean_i x[r,i]")(np.ones((40, 49))) == 1).all()
