@@ -36,7 +36,7 @@ def check_console(page, capsys):
         if program == "tensorad":
             status = main(words)
             output, errors = capsys.readouterr()
-            assert (status, errors) == (0, "")
+            assert (status, errors) == (0, ""), f"$ {command}\n{errors}"
         elif program == "python":
             output = subprocess.check_output([sys.executable, *words], text=True)
         else:
