@@ -1,6 +1,8 @@
 """Writes the values of inputs into a program, so that its text stands alone.
 
-input w[K]    with w = [1, 10]    becomes    w[i < 2] = 1 if i < 1 else 10
+    input w[K]    with w = [1, 10]    becomes    w[i < 2] = 1 if i < 1 else 10
+
+Each such input becomes a tensor that the program defines.
 """
 
 from __future__ import annotations

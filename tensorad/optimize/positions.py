@@ -1,6 +1,8 @@
 """The least or greatest index that passes a test, as in argmax, found in floating point, which has vector code.
 
-first = min_{k | x[k] == best} k    becomes    t = min_{k | x[k] == best} float(k);  first = int(t)
+    first = min_{k | x[k] == best} k    becomes    t = min_{k | x[k] == best} float(k);  first = int(t)
+
+It is used only where floating point holds every index exactly.
 """
 
 from __future__ import annotations

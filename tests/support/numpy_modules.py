@@ -4,8 +4,8 @@ import ast
 import textwrap
 
 import numpy as np
-
 from support.interpreter import evaluate
+
 from tensorad import autodiff
 from tensorad.emit.numpy import emit_numpy
 from tensorad.frontend.text import parse
