@@ -106,7 +106,7 @@ FIRST = [
     Workload(
         "springs", "language",
         "input R[N,3], rest[E], a[E]: int, b[E]: int\nL = sum_e (sqrt(sum_d (R[a[e],d]-R[b[e],d])^2) - rest[e])^2",
-        lambda rng: [*normal((30011, 3), (150001,))(rng), *rng.integers([[0], [15000]], [[15000], [30000]], (2, 150001))],
+        lambda rng: [*normal((30011, 3), (150001,))(rng), *(rng.integers(15000, size=150001) + n for n in (0, 15000))],
         (0, 1), (springs,),
     ),
     Workload(

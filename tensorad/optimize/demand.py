@@ -17,14 +17,10 @@ from tensorad.ir.order import guarded_reads, recurrent_tensors, tensor_component
 from tensorad.ir.program import Program, Statement, Tensor, at_element, axes
 from tensorad.optimize.temporaries import is_bound
 
-Region = tuple[Expr, ...]  # conditions on `coordinates`
+Region = tuple[Expr, ...]  # conditions on a tensor's `axes`
 
 
-def coordinates(tensor: Tensor) -> tuple[Index, ...]:
-    return axes(tensor.rank)
-
-
-def at(region: Region, tensor: Tensor, subscripts: Sequence[Expr]) -> Region:
+def at(region: Region, subscripts: Sequence[Expr]) -> Region:
     return conjuncts(*(at_element(condition, subscripts) for condition in region))
 
 
@@ -49,9 +45,7 @@ def narrow(program: Program) -> tuple[Program, dict[str, Region]]:
             regions[tensor.name] = region
             if tensor.name not in recurrent:
                 static = tuple(condition for condition in region if not condition.has_reads)
-                tensors.append(
-                    tensor.with_statements(s.where(*at(static, tensor, s.subscripts)) for s in tensor.statements)
-                )
+                tensors.append(tensor.with_statements(s.where(*at(static, s.subscripts)) for s in tensor.statements))
                 note_reads(tensors[-1])
     return program.with_tensors(tensors), regions
 
@@ -59,8 +53,8 @@ def narrow(program: Program) -> tuple[Program, dict[str, Region]]:
 def _image(program: Program, statement: Statement, read: Read, guard: Sequence[Expr]) -> Region:
     """Linear conditions that hold at every element that the read reaches."""
     tensor = program.tensors[read.tensor]
-    context = (*program.facts, tensor.contains(coordinates(tensor)))
-    pairs = [(arg, x) for arg, x in zip(read.args, coordinates(tensor), strict=True) if is_affine(arg)]
+    context = (*program.facts, tensor.contains(axes(tensor.rank)))
+    pairs = [(arg, x) for arg, x in zip(read.args, axes(tensor.rank), strict=True) if is_affine(arg)]
     bare = {arg: x for arg, x in pairs if isinstance(arg, Index)}
     if len(bare) == len(pairs) and all(c.indices <= bare.keys() or c.indices.isdisjoint(bare) for c in guard):
         found: Iterable[Expr] = (substitute(c, bare) for c in guard if c.indices <= bare.keys())
@@ -79,6 +73,6 @@ def _is_linear(condition: Expr) -> bool:
 
 
 def _hull(images: Sequence[Region], tensor: Tensor, facts: Sequence[Expr]) -> Region:
-    context = (*facts, tensor.contains(coordinates(tensor)))
+    context = (*facts, tensor.contains(axes(tensor.rank)))
     candidates = dict.fromkeys(condition for image in images for condition in image)
     return tuple(c for c in candidates if all(implies((*context, *image), c) for image in images))

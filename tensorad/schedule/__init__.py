@@ -1,1 +1,5 @@
-"""From statements to tiles, threads and registers. `scheduler` lists the passes in order."""
+"""From statements to tiles, threads and registers.
+
+`scheduler` lists the passes that build the schedule `tree`. `shape`, `pricing` and `registers` plan one loop nest of it,
+and `lowering` turns a plan into the loop IR that the C emitter spells out.
+"""

@@ -12,8 +12,8 @@ from tensorad.ir.delta import tidied
 from tensorad.ir.domain import exists, implies, is_affine, satisfiable
 from tensorad.ir.expr import Expr, Index, substitute
 from tensorad.ir.order import Recurrence, dependences_among
-from tensorad.ir.program import Program, Statement, Tensor, elementwise, fresh_indices
-from tensorad.optimize.demand import Region, at, coordinates
+from tensorad.ir.program import Program, Statement, Tensor, axes, elementwise, fresh_indices
+from tensorad.optimize.demand import Region, at
 from tensorad.optimize.temporaries import is_bound
 from tensorad.schedule.context import Context
 from tensorad.schedule.forms import MAX_RESIDUES, on_axes
@@ -39,8 +39,8 @@ def sequence(program: Program, order: Order, regions: Mapping[str, Region], cont
     for step in order:
         names = [step] if isinstance(step, str) else list(step.axes)
         tensors = [program.tensors[name] for name in names]
-        axes = time_axes([step])
-        tasks = {t.name: _initialised(t, axes.get(t.name, []), regions[t.name], program.facts) for t in tensors}
+        times = time_axes([step])
+        tasks = {t.name: _initialised(t, times.get(t.name, []), regions[t.name], program.facts) for t in tensors}
         nodes += tasks[step] if isinstance(step, str) else [_steps(program, step, tasks, [], context)]
     return nodes
 
@@ -52,14 +52,14 @@ def _initialised(tensor: Tensor, times: Sequence[int], region: Region, facts: Se
     """
     tasks = [Task(tensor, statement) for statement in tensor.statements]
     indices = fresh_indices(tensor.rank)
-    fill = elementwise(indices, tensor.shape, identity(tensor)).where(*at(region, tensor, indices))
+    fill = elementwise(indices, tensor.shape, identity(tensor)).where(*at(region, indices))
     for task in tasks:
         subscripts = task.statement.subscripts
-        steps = {subscripts[axis]: coordinates(tensor)[axis] for axis in times if isinstance(subscripts[axis], Index)}
+        steps = {subscripts[axis]: axes(tensor.rank)[axis] for axis in times if isinstance(subscripts[axis], Index)}
         uniform = (c for c in task.statement.conditions if c.indices <= steps.keys() and not c.has_reads)
         sometimes = tuple(substitute(condition, steps) for condition in uniform)
         if _covers(task, (*region, *sometimes), facts):
-            otherwise = tidied(fill.where(negate(all_of(*at(sometimes, tensor, indices)))), facts)
+            otherwise = tidied(fill.where(negate(all_of(*at(sometimes, indices)))), facts)
             fills = [Task(tensor, otherwise, initial=True)] if otherwise else []
             return [*fills, replace(task, initial=True), *(other for other in tasks if other is not task)]
     strided = [task for task in tasks if not task.statement.is_gather]
@@ -74,14 +74,14 @@ def _covers(task: Task, region: Region, facts: Sequence[Expr]) -> bool:
     if not statement.is_gather:
         return _cover_together([task], region, facts)
     own = write_conditions(statement)
-    wanted = (tensor.contains(statement.subscripts), *at(region, tensor, statement.subscripts))
+    wanted = (tensor.contains(statement.subscripts), *at(region, statement.subscripts))
     return all(map(is_bound, own)) and implies((*facts, *wanted), all_of(*own))
 
 
 def _cover_together(tasks: Sequence[Task], region: Region, facts: Sequence[Expr]) -> bool:
     """The same for any affine subscripts, and for statements that take turns, as the even and odd elements do."""
     tensor = tasks[0].tensor
-    wanted = (*facts, tensor.contains(coordinates(tensor)), *region)
+    wanted = (*facts, tensor.contains(axes(tensor.rank)), *region)
     images: list[Expr] = []
     for statement in (task.statement for task in tasks):
         own = write_conditions(statement)
@@ -90,7 +90,7 @@ def _cover_together(tasks: Sequence[Task], region: Region, facts: Sequence[Expr]
         twins = {index: Index(f"#{index.name}'") for index in statement.indices if index not in statement.reduced}
         twin = replace(statement, conditions=own).rename(twins)
         collide = (*own, *twin.conditions, *map(equal, statement.subscripts, twin.subscripts))
-        image = exists(list(twins), (*own, *map(equal, statement.subscripts, coordinates(tensor))), wanted)
+        image = exists(list(twins), (*own, *map(equal, statement.subscripts, axes(tensor.rank))), wanted)
         if not implies(collide, all_of(*map(equal, twins, twins.values()))) or satisfiable(
             (*wanted, image, any_of(*images))
         ):

@@ -22,7 +22,7 @@ def stages_of(compile_something):
 
 def test_every_stage_can_be_seen():
     seen = stages_of(lambda: pipeline.source(pipeline.parse("s = mean_i x[i]"), "c"))
-    expected = ["parse", "expand", "split complex", "inline", "hoist", "emit C"]
+    expected = ["parse", "expand", "split complex", "inline", "hoist", "schedule", "emit C"]
     assert [stage for stage in seen if stage in expected] == expected
     assert "mean" in seen["parse"] and " mean\n" not in seen["expand"]
 

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
-from importlib import resources
-
-import jinja2
 
 from tensorad.emit.c.interface import Interface
 from tensorad.emit.c.kernel import Kernel
@@ -18,6 +14,8 @@ from tensorad.ir.program import Program
 from tensorad.optimize.estimate import EXPENSIVE
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
+from tensorad.stages import stage
+from tensorad.templating import render
 from tensorad.version import __version__
 
 FAST_FLAGS = "-O2 -march=native -ffp-contract=fast -fno-math-errno -fopenmp"
@@ -66,23 +64,10 @@ def _kernel(
     program: Program, prefix: str, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int], machine: Machine
 ) -> Kernel:
     single = dtype == "float32"
-    return Kernel(schedule(program, 4 if single else 8, fixed, typical, machine), prefix, single)
+    return Kernel(stage("schedule", schedule, program, 4 if single else 8, fixed, typical, machine), prefix, single)
 
 
 def _with_prelude(code: str, dtype: str) -> str:
     costly = (name for name, function in FUNCTIONS.items() if function.cost >= EXPENSIVE)
     common = [name for name in costly if len(re.findall(rf"ta_v?{name}\(", code)) > MAX_INLINED]
     return f"#define TA_SINGLE {int(dtype == 'float32')}\n{prelude(code, common)}\n{code}"
-
-
-def render(template: str, **values: object) -> str:
-    return _template(template).render(values)
-
-
-@cache
-def _template(name: str) -> jinja2.Template:
-    text = resources.files("tensorad.templates").joinpath(name).read_text(encoding="utf-8")
-    environment = jinja2.Environment(
-        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    )
-    return environment.from_string(text)
