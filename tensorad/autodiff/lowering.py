@@ -13,12 +13,13 @@ from tensorad.ir.order import CycleError, evaluation_order, recurrent_tensors
 from tensorad.ir.program import Program, Tensor, reachable
 from tensorad.optimize.compress import compress
 from tensorad.optimize.expand import expand
+from tensorad.optimize.localise import localise
 from tensorad.optimize.simplify import simplify
 
 
 def lower(program: Program) -> Program:
     """With only SUM, PROD, MAX, MIN and FAULT left, and with statements for each `Tensor.derivative`."""
-    program = expand(program)
+    program = localise(expand(program))
     if not any(tensor.derivative for tensor in program.defined):
         return compress(program)
     recurrent = recurrent_tensors(program)
