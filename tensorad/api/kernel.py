@@ -43,6 +43,7 @@ class Kernel(Composite):
         self.__name__, self.inputs = name, tuple(inputs)
         self._recent: dict[Hashable, Staging] = {}
         self._latest: Staging | None = None
+        self.linearizations: dict[Hashable, Any] = {}  # how `vjp` and `linearize` served recent arguments
 
     def staging(self, args: Arguments, keywords: Keywords) -> Staging:
         """The program for arguments like these, in which an `Example` may stand for an array."""
@@ -95,7 +96,7 @@ class Kernel(Composite):
         args, keywords = self.bind(args, keywords)
         self._latest = staging = self.staging(args, keywords)
         call = staging.call(args)
-        if key is not None and flatten(args)[1].compose(LEAF) == staging.staged.arguments:  # so `leaves` are in order
+        if key is not None and is_in_order(args, staging):
             remember(self._recent, key, staging)
         return call.result()
 
@@ -144,6 +145,11 @@ def remember(memo: dict[Hashable, _T], key: Hashable, value: _T) -> _T:
     for old in list(memo)[:-_REMEMBERED]:
         memo.pop(old, None)
     return value
+
+
+def is_in_order(args: Arguments, staging: Staging) -> bool:
+    """Whether the arrays that `describe` collects are those that the program takes, in its order."""
+    return flatten(args)[1].compose(LEAF) == staging.staged.arguments
 
 
 def describe(values: Any, leaves: list[Any]) -> Hashable | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorad.api.kernel import Arguments, FixedKernel, Kernel, Keywords, describe, remember
+from tensorad.api.kernel import Arguments, FixedKernel, Kernel, Keywords, describe, is_in_order, remember
 from tensorad.api.layouts import Derivative, as_floating, split_aux
 from tensorad.api.staged import Call, Staged, Staging
 from tensorad.api.transforms import Argnums, Function, as_kernel, positions
@@ -102,12 +102,25 @@ def gauss_newton(f: Function, /, *primals: Any, argnums: Argnums = 0, **sizes: A
 def _linearized(
     mode: str, kernel: Kernel, primals: Arguments, sizes: Keywords, argnums: Argnums | None, has_aux: bool
 ) -> tuple[Any, ...]:
-    args, keywords = kernel.bind(primals, sizes)
     choice = None if argnums is None else Derivative(mode, positions(kernel, argnums))
-    call = kernel.staging(choice.examples(args) if choice and kernel.is_traced else args, keywords).call(args)
-    halves = call.staged.memo((mode, choice, has_aux), lambda staged: _Linearization(staged, mode, choice, has_aux))
-    out, staging = halves.traced(call) if call.is_traced else halves.run(call)
-    linear = FixedKernel("pullback" if mode == "vjp" else "pushforward", halves.parameters, staging)
+    leaves: list[Any] = []
+    description = None if sizes else describe(primals, leaves)
+    key = (mode, choice, has_aux, description)
+    staging, plan = kernel.linearizations.get(key, (None, None))
+    if plan is not None and staging.is_current():
+        out, linear = plan.run((*staging.hidden, *leaves), staging.sizes, staging.dtype)
+    else:
+        args, keywords = kernel.bind(primals, sizes)
+        staging = kernel.staging(choice.examples(args) if choice and kernel.is_traced else args, keywords)
+        call = staging.call(args)
+        halves = call.staged.memo(key[:3], lambda staged: _Linearization(staged, mode, choice, has_aux))
+        if call.is_traced:
+            out, linear = halves.traced(call)
+        else:
+            plan = halves.plan(call)
+            out, linear = plan.run(call.values, call.sizes, call.dtype)
+            if description is not None and is_in_order(args, staging):
+                remember(kernel.linearizations, key, (staging, plan))
     if has_aux:
         value, aux = _take_aux(out)
         return value, linear, aux
@@ -117,6 +130,19 @@ def _linearized(
 class _Halves(NamedTuple):
     forward: Executable  # gives the results, then the hidden inputs of the linear half
     linear: Staged
+
+
+class _Plan(NamedTuple):
+    """The halves for one shape of the arguments."""
+
+    owner: _Linearization
+    halves: _Halves
+    bound: Binding
+
+    def run(self, values: Sequence[Any], sizes: Keywords, dtype: str | None) -> tuple[Any, Kernel]:
+        outputs, results = self.halves.forward.run(values, sizes, dtype), self.owner.staged.results
+        staging = Staging(self.halves.linear, outputs[results.size :], self.bound.sizes, dtype=self.bound.dtype)
+        return results.build(outputs), self.owner.kernel(staging)
 
 
 class _Linearization:
@@ -136,12 +162,15 @@ class _Linearization:
             self.arguments, self.results = variables if choice is None else group(variables), values
             self.parameters = [f"tangent{n}" for n in range(len(self.arguments.children))]
         self._halves: dict[Hashable, _Halves] = {}
-        self._plans: dict[Hashable, tuple[_Halves, Binding]] = {}
+        self._plans: dict[Hashable, _Plan] = {}
 
-    def traced(self, call: Call) -> tuple[Any, Staging]:
+    def kernel(self, staging: Staging) -> Kernel:
+        return FixedKernel("pullback" if self.mode == "vjp" else "pushforward", self.parameters, staging)
+
+    def traced(self, call: Call) -> tuple[Any, Kernel]:
         """Inside a trace nothing is split, since the optimiser decides what to keep."""
         values = tuple(value if isinstance(value, Symbolic) else _copy(value) for value in call.values)
-        return call.result(), Staging(self._whole, values, call.sizes, pins=call.pins)
+        return call.result(), self.kernel(Staging(self._whole, values, call.sizes, pins=call.pins))
 
     @functools.cached_property
     def _whole(self) -> Staged:
@@ -156,7 +185,7 @@ class _Linearization:
             Executable(forward, staged.backend), Staged(linear, staged.backend, self.arguments, self.results, hidden)
         )
 
-    def _plan(self, call: Call) -> tuple[_Halves, Binding]:
+    def plan(self, call: Call) -> _Plan:
         description = describe(call.values, [])
         key = (description, call.dtype, *call.sizes.items())
         plan = self._plans.get(key)
@@ -164,16 +193,10 @@ class _Linearization:
             bound = self.staged.executable.bind(call.values, call.sizes, call.dtype)
             typical = {name: magnitude(size) for name, size in bound.sizes.items()}
             scale = tuple(typical.values())
-            plan = remember(self._halves, scale, self._halves.get(scale) or self._split(typical)), bound
+            plan = _Plan(self, remember(self._halves, scale, self._halves.get(scale) or self._split(typical)), bound)
             if description is not None:
                 remember(self._plans, key, plan)
         return plan
-
-    def run(self, call: Call) -> tuple[Any, Staging]:
-        (forward, linear), bound = self._plan(call)
-        outputs = forward.run(call.values, call.sizes, call.dtype)
-        hidden = outputs[self.staged.results.size :]
-        return self.staged.results.build(outputs), Staging(linear, hidden, bound.sizes, dtype=bound.dtype)
 
 
 def _copy(value: Any) -> Any:

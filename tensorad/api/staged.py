@@ -131,7 +131,7 @@ class Call(NamedTuple):
     def outputs(self) -> Sequence[Any]:
         """Runs the program, or adds it to the function that is being traced."""
         executable = self.staged.executable
-        outputs = None if self.dtype else executable.repeat(*self.values, **self.sizes)
+        outputs = executable.repeater(self.dtype)(*self.values, **self.sizes)
         if outputs is not None:
             return outputs
         if self.is_traced:

@@ -76,6 +76,10 @@ class Executable:
         results = self._launchers[dtype].repeat(*arguments, **sizes)
         return self._checked_run(arguments, sizes, dtype) if results is None else results
 
+    def repeater(self, dtype: str | None) -> Callable[..., Results | None]:
+        """`repeat`, for calls that override the precision."""
+        return self._launchers[dtype].repeat
+
     def bind(self, arguments: Sequence[Any], sizes: Mapping[str, int], dtype: str | None = None) -> Binding:
         """What a call would compute in, and with which sizes and results, without running it."""
         arrays = binding.as_arrays(self.program, arguments)

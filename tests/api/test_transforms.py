@@ -270,3 +270,12 @@ def test_check_grads_sees_a_rule_that_is_wrong_only_at_second_order():
     ta.check_grads(frozen, (1.0,))
     with pytest.raises(ta.DerivativeError, match="jvp of jvp"):
         ta.check_grads(frozen, (1.0,), order=2)
+
+
+def test_a_repeated_vjp_sees_what_has_changed():
+    scale = [2.0]
+    kernel = ta.kernel(lambda p: scale[0] * p["b"] * p["a"] ** 2, backend="numpy")
+    for factor, point in [(2.0, {"a": 3.0, "b": 1.0})] * 2 + [(5.0, {"a": 3.0, "b": 1.0}), (5.0, {"b": 1.0, "a": 3.0})]:
+        scale[0] = factor
+        out, pullback = ta.vjp(kernel, point)
+        assert (out, *pullback(1.0)) == (9 * factor, {"a": 6 * factor, "b": 9 * factor})
