@@ -13,6 +13,7 @@ from tensorad.ir.expr import Const, Expr, Index, Kind
 from tensorad.ir.loops import UnboundedError, loop_nest
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, elementwise, fresh_indices
 from tensorad.optimize.draft import Draft
+from tensorad.optimize.softmax import shared_exponentials
 
 _NO_WINNER = 2**62  # above any index, and below the identity of an integer MIN
 
@@ -81,7 +82,7 @@ def _logsumexp(draft: Draft, tensor: Tensor, statement: Statement, at: tuple[Ind
     held = call("stop_gradient", top)
     finite = elementwise(at, tensor.shape, select(less(call("abs", top), math.inf), held, 0.0))
     shift = draft.helper(f"{tensor.name}_shift", tensor.shape, Kind.REAL, finite)
-    shifted = replace(terms, body=call("exp", terms.body - shift.read(statement.subscripts)))
+    shifted = shared_exponentials(draft, tensor, terms, shift)
     total = draft.helper(f"{tensor.name}_sum", tensor.shape, tensor.kind, shifted).read(at)
     return held + call("log", total + when(equal(top, -math.inf), 1.0))
 

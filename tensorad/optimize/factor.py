@@ -66,7 +66,9 @@ def _splits(statement: Statement, temporaries: Temporaries) -> Iterator[tuple[Pa
         linked = [c for c in statement.conditions if not c.indices.isdisjoint(summed)]
         if not all(is_affine(condition, summed) for condition in linked):
             continue
-        part = temporaries.part(statement, _product(inner), summed)
+        # In one order, so that an adjoint finds the sum that the value has already.
+        by_name = sorted(inner, key=lambda factor: [read.tensor for read in reads(factor[0])])
+        part = temporaries.part(statement, _product(by_name), summed)
         if part is None or (len(inner) == len(factors) and len(part.statement.indices) == len(statement.indices)):
             continue
         others = [condition for condition in statement.conditions if condition not in linked]
