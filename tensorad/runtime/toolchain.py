@@ -27,7 +27,8 @@ from tensorad.runtime import cache, host
 T = TypeVar("T")
 
 # With -fno-math-errno, which a vector sqrt needs, GCC turns sin(atan(NaN)) into 1 unless atan is not a built-in.
-_FLAGS = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-builtin-atan", "-fno-builtin-atanf")
+# Loops over integers and booleans are scalar in the source, and left to the compiler to vectorise.
+_FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-math-errno", "-fno-builtin-atan", "-fno-builtin-atanf")
 _LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
 # These change results, and make the library flush denormals to zero for the whole process as it loads.
 _UNSAFE_FLAGS = frozenset({"-Ofast", "-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"})
