@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ Observer = Callable[[str, object, float], None]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+_setbacks: ContextVar[Iterator[int] | None] = ContextVar("setbacks", default=None)
 
 
 @contextmanager
@@ -28,12 +30,21 @@ def observed(observer: Observer) -> Iterator[None]:
         _observer.reset(token)
 
 
+def count_setback() -> int:
+    """Notes some costly work that came to nothing, and gives how often that has happened in the outermost stage."""
+    return next(_setbacks.get() or itertools.count(1))
+
+
 def stage(
     name: str, function: Callable[_Arguments, _Result], /, *args: _Arguments.args, **keywords: _Arguments.kwargs
 ) -> _Result:
     """The function's result, which any observer sees too."""
     start = time.perf_counter()
-    result = function(*args, **keywords)
+    token = _setbacks.set(_setbacks.get() or itertools.count(1))
+    try:
+        result = function(*args, **keywords)
+    finally:
+        _setbacks.reset(token)
     if observer := _observer.get():
         observer(name, result, time.perf_counter() - start)
     return result

@@ -11,8 +11,11 @@ from typing import Any
 
 from tensorad.errors import CompileError
 from tensorad.locks import fork_safe_lock
+from tensorad.stages import count_setback
 
-MAX_OPERATIONS = 20_000_000  # isl's own measure of effort, per question
+MAX_OPERATIONS = 5_000_000  # isl's own measure of effort, per question
+PROOF_OPERATIONS = 500_000  # for a question that may go unanswered
+MAX_UNANSWERED = 10  # in one stage
 
 _lock = fork_safe_lock()  # an isl context serves one thread at a time
 
@@ -38,23 +41,35 @@ class Constraint:
 class _Question:
     """Holds the lock, and turns too hard a question into an error for the user."""
 
+    def __init__(self, effort: int | None = None) -> None:
+        self.effort = effort or MAX_OPERATIONS
+
     def __enter__(self) -> _Question:
         import islpy
 
         self.isl: Any = islpy
         _lock.acquire()
-        self.isl.DEFAULT_CONTEXT.set_max_operations(MAX_OPERATIONS)
+        self.isl.DEFAULT_CONTEXT.set_max_operations(self.effort)
         self.isl.DEFAULT_CONTEXT.reset_operations()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        gave_up = isinstance(error, self.isl.Error) and self._is_exhausted()
         self.isl.DEFAULT_CONTEXT.set_max_operations(0)
         _lock.release()
-        if isinstance(error, self.isl.Error) and "operations" in str(error):
+        if gave_up:
             raise CompileError(
                 "the conditions on the indices are too intricate to analyse",
                 hint="split the statement, or use fewer `or`, `!=`, `//` and `%`",
             ) from None
+
+    def _is_exhausted(self) -> bool:
+        """The message does not tell: isl's parser reports the end of its budget as a syntax error."""
+        try:
+            self.points("0 = 0", 0)
+        except self.isl.Error:
+            return True
+        return False
 
     def points(self, formula: str, count: int) -> Any:
         return self.isl.Set(f"{{ [{', '.join(f'x{n}' for n in range(count))}] : {formula} }}")
@@ -74,8 +89,14 @@ class _Question:
 
 @lru_cache(maxsize=1 << 16)
 def is_satisfiable(formula: str, count: int) -> bool:
-    with _Question() as question:
-        return not question.points(formula, count).is_empty()
+    """False only if it is proved to have no solution."""
+    try:
+        with _Question(PROOF_OPERATIONS) as question:
+            return not question.points(formula, count).is_empty()
+    except CompileError:
+        if count_setback() > MAX_UNANSWERED:
+            raise
+        return True
 
 
 def witness(formula: str, count: int) -> tuple[int, ...] | None:

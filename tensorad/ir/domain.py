@@ -31,12 +31,15 @@ from tensorad.ir.build import (
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Variable, postorder, rewrite, substitute
 
 MAX_CASES = 1 << 10
+MAX_MOD_DEPTH = 12
 _EXACT = frozenset({"ge0", "eq0", "not", "and", "or", "imin", "imax", "select", "when"})
 
 
 def _is_modelled(node: Expr) -> bool:
     """Whether isl knows exactly how the node follows from its arguments."""
     if isinstance(node, Apply):
+        if node.op == "mod" and node.depth > MAX_MOD_DEPTH and not node.has_reads:  # as in a hash
+            return False
         return node.op in _EXACT or (node.op in ("floordiv", "mod") and isinstance(node.args[1], Const))
     return isinstance(node, Affine | Const | Variable)
 
@@ -92,6 +95,8 @@ class _Translation:
                 return f"0 <= {x} <= 1"
             case Apply("floordiv", (a, Const(c))):
                 return f"{c}*{x} <= {self.integer(a)} < {c}*{x} + {c}"
+            case Apply("mod", (_, Const(c))) if not _is_modelled(node):
+                return f"0 <= {x} < {c}"
             case Apply("mod", (a, Const(c) as divisor)):
                 return f"{x} = {self.integer(a - c * floordiv(a, divisor))}"
             case Apply("mod", (a, n)):

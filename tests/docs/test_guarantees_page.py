@@ -15,7 +15,7 @@ def test_the_limits_are_those_of_the_code():
     stated = re.findall(r"\| ([\d,]+) \| `\w+Error`", PAGE)
     limits = [
         *(source.MAX_SOURCE, syntax.MAX_NESTING, draft.MAX_INDICES, scopes.MAX_GUARDS, resolve.MAX_INLINED),
-        *(ranges.MAX_EXTENT_DEPTH, ranges.MAX_HALVINGS, presburger.MAX_OPERATIONS),
+        *(ranges.MAX_EXTENT_DEPTH, ranges.MAX_HALVINGS, presburger.MAX_OPERATIONS, presburger.MAX_UNANSWERED),
         *(toolchain.MAX_SOURCE_MB, toolchain.MAX_BUILD_SECONDS),
     ]
     assert stated == [f"{limit:,}" for limit in limits]

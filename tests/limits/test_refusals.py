@@ -6,8 +6,10 @@ import sys
 import pytest
 from support import processes
 
-from tensorad.errors import BuildError
+from tensorad.errors import BuildError, CompileError
+from tensorad.integer import presburger
 from tensorad.runtime import toolchain
+from tensorad.stages import stage
 
 STATES = "size N\nh[t < N, i < N] = x + pad(h[t//2-1,N-1-i])\nL = h[N-1,0]"
 HALVINGS = '"".join(f"t{k + 1}[i] = t{k}[2*i] + t{k}[2*i+1]\\n" for k in range(1500))'
@@ -70,6 +72,17 @@ def test_a_compiler_that_runs_out_of_memory_is_explained(compiler):
     compiler("sys.exit('virtual memory exhausted: Cannot allocate memory')")
     with pytest.raises(BuildError, match="ran out of memory; write repeated statements"):
         toolchain.build("int x;")
+
+
+def test_a_question_that_is_too_hard_is_refused_or_left_open(monkeypatch):
+    monkeypatch.setattr(presburger, "MAX_OPERATIONS", 20_000)
+    monkeypatch.setattr(presburger, "PROOF_OPERATIONS", 20_000)
+    formula = " and ".join(f"(x{n} > {n} or x{n} < -x{n + 1})" for n in range(40))
+    assert presburger.is_satisfiable(f"{formula} and x0 = x41", 42)
+    with pytest.raises(CompileError, match="too intricate"):
+        presburger.project(formula, "0 = 0", 41, frozenset({3}))
+    with pytest.raises(CompileError, match="too intricate"):
+        stage("proofs", lambda: [presburger.is_satisfiable(f"{formula} and x0 = {n}", 41) for n in range(11)])
 
 
 def test_too_much_c_is_not_compiled():
