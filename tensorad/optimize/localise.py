@@ -110,7 +110,7 @@ def _windows(statement: Statement, read: Read) -> Iterator[_Window]:
 def _ends(index: Index, conditions: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
     """Pairs of a least and a greatest value that the conditions allow."""
     limits: dict[int, list[Expr]] = {1: [], -1: []}
-    pinned = []
+    pinned: list[Expr] = []
     for condition in (c for c in conditions if index in c.indices):
         is_equality = isinstance(condition, Apply) and condition.op == "eq0"
         for part in (condition,) if is_equality else inequalities(condition):
