@@ -3,8 +3,8 @@
     p[n] = Z[n,label[n]]
     L = sum_{n | label[n] >= 0} p[n]
 
-Here the check of `label[n]` inherits `label[n] >= 0`. Guards are followed through bare subscripts; an element that is
-read in any other way counts as needed.
+Here the check of `label[n]` inherits `label[n] >= 0`. Guards are followed through bare, shifted and fixed subscripts;
+an element that is read in any other way counts as needed.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ from collections.abc import Collection, Mapping
 from tensorad.frontend.ranges import Ranges
 from tensorad.frontend.scopes import Scope
 from tensorad.frontend.surface import Derivative, Element
-from tensorad.ir.build import TRUE, all_of, any_of, conjuncts
+from tensorad.ir.build import TRUE, all_of, any_of, conjuncts, equal
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Expr, Index, substitute
+from tensorad.ir.loops import solve_for
 
 _MAX_DEPTH = 12
 _MAX_PARTS = 8  # of a demand; leaving some out only makes a check stricter
@@ -52,11 +53,18 @@ def demands(definitions: Mapping[str, Ranges], wanted: Collection[str], whole: C
 def _through(producer: Ranges, reader: Ranges, element: Element, scope: Scope, demand: Expr) -> Expr:
     """What one read, made where `demand` holds, says about the indices of the tensor that it reads."""
     left = tuple(producer.draft.definition.ranges)
-    pairs = zip(reader.draft.values[element].args, producer.indices(left), strict=True)
-    own = {subscript: index for subscript, index in pairs if isinstance(subscript, Index)}
+    own: dict[Index, Expr] = {}
+    fixed = []
+    for subscript, index in zip(reader.draft.values[element].args, producer.indices(left), strict=True):
+        if not subscript.indices:
+            fixed += [] if subscript.has_reads else [equal(index, subscript)]
+        for each in subscript.indices:
+            sign, rest = solve_for(each, subscript)
+            if abs(sign) == 1 and not (rest.indices or rest.has_reads):
+                own[each] = sign * (index - rest)
     known = conjuncts(*reader.conditions(scope), demand)
     parts = [substitute(part, own) for part in known if part.indices <= own.keys() and (part.indices or part.has_reads)]
-    parts = [part for part in parts if part.depth <= _MAX_DEPTH]
+    parts = [part for part in (*fixed, *parts) if part.depth <= _MAX_DEPTH]
     box = producer.conditions(left)
     context = (*box, *producer.sizes.facts(*box, *parts))
     return all_of(*[part for part in parts if part.has_reads or not implies(context, part)][:_MAX_PARTS])

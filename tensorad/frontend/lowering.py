@@ -81,6 +81,8 @@ def apply(node: Operation | Invoke, values: Mapping[Term, Expr]) -> Expr:
         return Call(_instance(node.function, tuple(arg.kind for arg in args)), args)
     if node.op == "int":
         return whole(args[0], "the argument of int", node.span)
+    if node.op == "sigmoid" and args[0].kind is Kind.COMPLEX:
+        return 0.5 + 0.5 * build.call("tanh", 0.5 * args[0])
     if node.op in _ORDERINGS or (node.op in FUNCTIONS and not FUNCTIONS[node.op].takes_complex):
         require_real(f"`{_ORDERINGS.get(node.op, node.op)}`", args, node.span)
     if node.op in ("floordiv", "mod") and args[1] is Const(0) and args[0].kind <= Kind.INT:

@@ -21,6 +21,9 @@ CASES = {
     "rounded index": ("input x[N], p[M]\nk[i] = floor(p[i])\ny[i] = x[k[i]+1]", [X, [1.5, -0.5]], [4, 1], [1, 0, 1]),
     "rounded bound": ("input x[N], p\nk = ceil(p)\ny = sum_{i < k} x[i]", [X, 1.2], 3, [1, 1, 0]),
     "last match": ("input x[N]\nk[i < N] = max_{j <= i | x[j] < 3} j\ny[i] = x[k[i]]", [X], [1, 2, 2], [1, 2, 0]),
+    "unread start": (TREE + "g[i] = x[up[i]]\ny[i] = g[i+1]", [X, [-1, 0, 1]], [1, 2], [1, 1, 0]),
+    "one element read": (TREE + "g[i] = x[up[i]]\ny = g[1]", [X, [-1, 0, 10**12]], 1, [1, 0, 0]),
+    "complex sigmoid": ("input z: complex\ny = sigmoid(z)", [0.5j * np.pi], 0.5 + 0.5j, 0.5),
     "root first": (TREE + "y[i] = x[i]*(y[up[i]] if 0 <= up[i] < i else 1)", [X, [-1, 0, 1]], [1, 2, 8], [11, 5, 2]),
     "root last": (TREE + "y[i] = x[i]*(1 if up[i] <= i else y[up[i]])", [X, [1, 2, 0]], [8, 8, 4], [8, 8, 5]),
 }  # fmt: skip
@@ -36,7 +39,7 @@ def test_value_and_gradient(name):
         assert_allclose(pullback(np.ones_like(result))[0], gradient)
 
 
-@pytest.mark.parametrize("name", ["nested diff", "rounded index", "root first", "root last"])
+@pytest.mark.parametrize("name", ["nested diff", "rounded index", "root first", "root last", "one element read"])
 def test_gradient_in_c(name):
     text, args, value, gradient = CASES[name]
     result, pullback = ta.vjp(ta.compile(text, backend="c"), *args)
@@ -57,6 +60,11 @@ def test_the_decorator_nests_diff_and_subscripts_by_rounded_tensors():
 def test_the_least_of_no_integers_is_infinite_and_does_not_wrap_around():
     text = "input coin[K]: int\nfewest[c < 6] = 0 if c == 0 else 1 + min_{k | 1 <= coin[k] <= c} fewest[c-coin[k]]"
     assert_allclose(ta.compile(text, backend="numpy")([2, 5]), [0, inf, 1, inf, 2, 1])
+
+
+def test_an_element_that_a_shifted_subscript_reads_is_still_checked():
+    with pytest.raises(ta.BoundsError, match=r"up\[2\] = 3"):
+        ta.compile(TREE + "g[i] = x[up[i]]\ny[i] = g[i+1]", backend="numpy")(X, [0, 0, 3])
 
 
 def test_a_packed_triangle_that_is_too_short_is_out_of_bounds():
