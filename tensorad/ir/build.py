@@ -164,6 +164,11 @@ def mod(x: Operand, y: Operand) -> Expr:
     return rest if isinstance(rest, Const) else Apply("mod", (rest, b), Kind.INT)
 
 
+def computed(value: Expr) -> Expr:
+    """The integer as the machine computes it, wrap-around and all. No proof sees into it."""
+    return Apply("computed", (value,), Kind.INT)
+
+
 def never_negative(value: Expr) -> bool:
     """Whether the form alone shows that an integer expression is at least 0."""
     match value:
@@ -480,7 +485,7 @@ def split_guard(value: Expr) -> tuple[Expr, Expr]:
 _CONSTRUCTORS: dict[str, Callable[..., Expr]] = {
     "add": add, "sub": sub, "mul": mul, "div": div, "neg": neg, "pow": power,
     "imul": mul, "floordiv": floordiv, "mod": mod, "imin": minimum, "imax": maximum,
-    "float": to_float, "int": _truncate,
+    "float": to_float, "int": _truncate, "computed": computed,
     "ge0": nonnegative, "eq0": is_zero, "lt": less, "le": at_most, "eq": equal,
     "not": negate, "and": all_of, "or": any_of, "select": select, "when": when,
 }  # fmt: skip

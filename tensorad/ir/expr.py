@@ -215,7 +215,7 @@ class Apply(Expr):
 
     - On REAL or COMPLEX: every row of `functions.FUNCTIONS`, which includes `add sub mul div neg pow`. Their arguments
       may mix REAL and COMPLEX, but are never INT.
-    - On INT: `imul floordiv mod imin imax`. Sums and constant multiples are `Affine`.
+    - On INT: `imul floordiv mod imin imax computed`. Sums and constant multiples are `Affine`.
     - Conversions: `float` (from INT) and `int` (from a REAL that holds an integer).
     - Conditions: `ge0` and `eq0` of one INT; `lt le eq` of two others; `not` (only of `eq0`, of those three and of a
       read); `and` and `or` of any number.

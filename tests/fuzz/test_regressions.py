@@ -48,6 +48,17 @@ def test_the_address_of_a_wild_row_is_never_formed():
     check("Y[n,d] = pad(T[id[n],d])", [table, [1, 2**61]], [table[1], np.zeros(16)])
 
 
+@pytest.mark.parametrize("subscript", ["min(id[n]+1, M-1)", "min(2*id[n], M-1)", "min(id[n]+id[n]*id[n], M-1)"])
+def test_a_subscript_that_overflows_is_out_of_bounds_and_touches_no_memory(subscript):
+    text = f"input x[M], w[N], id[N]: int\nL = sum_{{n | id[n] >= 0}} w[n]*x[{subscript}]"
+    arguments = [[1.0, 2.0], [3.0, 0.0, 0.0], [1, 2**63 - 1, 2**62 + 2**31 + 5]]
+    program = autodiff.grad(pipeline.parse(text), ["x"], value=True)
+    source = kernel_source(schedule(program, 8, {}, {}, Machine(64, 32)), 0, "float64")
+    call = (0, program, {"M": 2, "N": 3}, [np.asarray(argument) for argument in arguments])
+    (outcome,) = run_batch(Build(flags=f"-O2 {SANITIZED}"), {0: source}, [call])
+    assert isinstance(outcome, IndexError)
+
+
 def test_an_unrolled_short_reduction_stops_at_its_end():
     x = rng.random((17, 17))
     check("Y[k] = max_l x[16-l,k]", [x], x.max(axis=0), fixed=("x_0", "x_1"), machine=Machine(64, 16))

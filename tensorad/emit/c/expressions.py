@@ -143,6 +143,8 @@ class Expressions:
                 return Text(f"(ta_real){text(inner).within(UNARY)}", UNARY)
             case Apply("neg", (inner,)):
                 return Text(f"-{text(inner).within(ATOM)}", UNARY)
+            case Apply("computed", (inner,)):
+                return text(inner)
             case Apply("imul", (a, b)) if node.has_reads:
                 return call("ta_imul", text(a), text(b))
             case Apply(op, (a, b)) if op in _INFIX:
@@ -172,6 +174,9 @@ class Expressions:
             parts.append((c > 0, text))
         parts += [(constant > 0, self._constant(abs(constant)))] * (constant != 0)
         parts.sort(key=lambda part: not part[0])
+        if node.has_reads and not any(isinstance(term, Index) for term in terms):  # any value may overflow
+            wrapping = " ".join(f"{'+' if plus else '-'} (uint64_t){part.within(UNARY)}" for plus, part in parts)
+            return Text(f"(int64_t)({wrapping.removeprefix('+ ')})", UNARY)
         result = parts[0][1] if parts[0][0] else Text(f"-{parts[0][1].within(ATOM)}", UNARY)
         for positive, part in parts[1:]:
             result = infix(result, "+" if positive else "-", part, SUM)

@@ -22,7 +22,7 @@ from tensorad.ir.program import Reduction
 from tensorad.schedule.context import Context
 from tensorad.schedule.lowering.bounds import Bounds
 from tensorad.schedule.lowering.code import Code, Declare, Update
-from tensorad.schedule.lowering.safety import guarded
+from tensorad.schedule.lowering.safety import distrusted, guarded
 from tensorad.schedule.machine import LANES
 from tensorad.schedule.pricing import accumulator_indices
 from tensorad.schedule.registers import Plan
@@ -183,8 +183,11 @@ class Body:
         self, task: Task, copy: Copy, terms: list[tuple[Expr, Expr]], masks: Sequence[Expr], version: Version
     ) -> Iterator[Update]:
         at, tensor = self._at(copy, version, clamp=any(s.has_reads for s in task.write.args)), task.tensor
-        subscripts = (substitute(self.safe(assuming(version.known, s), version), at) for s in task.statement.subscripts)
-        if (mask := self._mask(masks, copy, version)) is not FALSE and (terms or task.initial):
+        proven = [self.safe(assuming(version.known, subscript), version) for subscript in task.statement.subscripts]
+        subscripts, mask = [substitute(distrusted(s), at) for s in proven], self._mask(masks, copy, version)
+        if any(distrusted(subscript) is not subscript for subscript in proven):
+            mask = all_of(mask, self.buffers[tensor.name].holds(subscripts))
+        if mask is not FALSE and (terms or task.initial):
             yield Update(tensor.read(subscripts), tensor.reduction, identity(tensor), terms, task.initial, mask)
 
 

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tensorad.ir.build import (
-    all_of,
-    conjuncts,
-    less,
-    select,
-)
+from tensorad.ir.build import affine, all_of, computed, conjuncts, less, linear_form, select
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, rewrite
 from tensorad.schedule.storage import Buffer
@@ -21,13 +16,29 @@ def guarded(expr: Expr, buffers: Mapping[str, Buffer], known: Sequence[Expr]) ->
     def safe(node: Expr) -> Expr | None:
         match node:
             case Read(name, subscripts) if name in buffers:
-                doubts = [c for c in conjuncts(buffers[name].holds(subscripts)) if not implies(known, c)]
-                return _guarded_read(all_of(*doubts), node)
+                read = Read(name, map(distrusted, subscripts), node.kind)
+                doubts = [c for c in conjuncts(buffers[name].holds(read.args)) if not implies(known, c)]
+                return _guarded_read(all_of(*doubts), read)
             case Apply("select", (outer, Apply("select", (inner, Read() as read, Const(0))), Const(0))):
                 return _guarded_read(all_of(outer, inner), read)
         return None
 
     return rewrite(expr, safe) if expr.has_reads else expr
+
+
+def distrusted(subscript: Expr) -> Expr:
+    """With its arithmetic on data hidden from proofs, which know no overflow: `id+1` may be negative for `id >= 0`."""
+    data = [(term, c) for term, c in linear_form(subscript)[0].items() if term.has_reads]
+    if not data or (len(data) == 1 and abs(data[0][1]) == 1 and _is_plain_data(data[0][0])):
+        return subscript
+    return subscript - affine(data) + computed(affine(data))
+
+
+def _is_plain_data(term: Expr) -> bool:
+    match term:
+        case Read() | Apply("int" | "computed") | Apply("select", (_, Read(), Const())):
+            return True
+    return False
 
 
 def _guarded_read(condition: Expr, read: Read) -> Expr:
