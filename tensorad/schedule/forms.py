@@ -23,7 +23,7 @@ from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Variable, postorde
 from tensorad.ir.loops import solve_for
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_name
-from tensorad.optimize.estimate import Estimates, cost
+from tensorad.optimize.estimate import SHORT, Estimates, cost
 from tensorad.optimize.hoist import stays_in_order
 from tensorad.optimize.temporaries import Temporaries, is_bound
 from tensorad.schedule.shape import constant_extents
@@ -38,6 +38,7 @@ MAX_MERGED, BATCH = 64, 12  # more statements than the first are merged in batch
 def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estimates: Estimates) -> Program:
     """`time_axes` are those along which recurrences step; they always end up with a bare index."""
     program = _store_shifted_terms(program, estimates).map_statements(_along_bands)
+    program = program.map_statements(lambda tensor, statement: _separate_products(tensor, statement, estimates))
 
     def reformed(tensor: Tensor) -> Tensor:
         forms = [
@@ -63,6 +64,18 @@ def _along_bands(_tensor: Tensor, statement: Statement) -> Iterator[Statement]:
                     if index not in constant_extents([index], statement.conditions):
                         statement = statement.substitute({index: index + other})
                     break
+    yield statement
+
+
+def _separate_products(tensor: Tensor, statement: Statement, estimates: Estimates) -> Iterator[Statement]:
+    """A large dX*W + X*dW runs as two matrix products, so that each has the registers and a panel to itself."""
+    body, own = statement.body, set(statement.indices)
+    if tensor.reduction is Reduction.SUM and statement.reduced and isinstance(body, Apply) and body.op == "add":
+        long = {index for index, trips in estimates.trips(statement).items() if trips > SHORT}
+        products = all(term.indices >= own and cost(term) == 1 for term in body.args)
+        if products and len(long) > 2 and not any(read.indices >= long for read in reads(body)):
+            yield from (replace(statement, body=term) for term in body.args)
+            return
     yield statement
 
 

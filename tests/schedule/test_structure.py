@@ -114,3 +114,8 @@ def test_small_work_stays_on_one_thread():
 def test_a_chain_of_products_is_reordered():
     plan = scheduled("T[i,j,k] = sum_{p,q,r} G[p,q,r]*A[i,p]*B[j,q]*C[k,r]", gradient=False)
     assert max(len(nest.indices) for nest in nodes(plan, Nest)) == 4
+
+
+def test_each_product_in_a_tangent_has_its_own_panel():
+    plan = scheduled("Y[i,j] = sum_k (A[i,k]*B[k,j] + C[i,k]*D[k,j])", gradient=False)
+    assert sum(plan.context.plan(*nest.tasks).panel is not None for nest in nodes(plan, Nest)) == 2
