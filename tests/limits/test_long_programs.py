@@ -73,7 +73,9 @@ def calls_made(text):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_work_grows_linearly(name):
     text = FAMILIES[name].text
-    assert calls_made(text(750)) < 3.6 * calls_made(text(250).replace("x", "z"))  # renamed, to find nothing cached
+    gradient_in_c(text(3))  # the imports
+    short = calls_made(text(250).replace("x", "z").replace("t", "u"))  # renamed, so that little is found cached
+    assert calls_made(text(750)) < 3.6 * short
 
 
 @pytest.mark.integration
