@@ -20,7 +20,7 @@ demo: $(VENV)/.with-plot ## deblur an image with a generated gradient
 test: $(VENV)/.with-test ## the tests that need no framework
 	$(PYTEST) -m "not integration" $(ARGS)
 
-test-integration: $(addprefix $(VENV)/.with-,test torch jax dask) ## PyTorch, JAX, Dask, and installing the package
+test-integration: $(addprefix $(VENV)/.with-,test torch jax dask) ## PyTorch, JAX, Dask, long programs, and installing the package
 	$(PYTEST) -m integration $(ARGS)
 
 test-all: test test-integration ## both of the above
