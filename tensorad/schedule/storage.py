@@ -79,13 +79,16 @@ def _collect(nodes: Sequence[Node], path: Path, uses: dict[str, list[tuple[Path,
 def _shrunk(buffer: Buffer, uses: Sequence[tuple[Path, Read]]) -> Buffer:
     """Goes down the loops that enclose every use, for as long as nothing is carried from one pass to the next."""
     name = buffer.tensor.name
-    for loop, *others in zip(*(path for path, _ in uses), strict=False):
+    for depth, (loop, *others) in enumerate(zip(*(path for path, _ in uses), strict=False)):
         if any(other is not loop for other in others):
             break
         extents = list(buffer.extents)
         if isinstance(loop, Tiles):
             if (halo := loop.aligned.get(name)) is None:
                 break
+            inside = (inner for path, _ in uses for inner in path[depth:] if isinstance(inner, Steps))
+            if any(inner.length is not None and name in inner.axes for inner in inside):
+                continue  # a checkpointed loop goes on in the next segment, so each tile must keep its state
             extents[halo.axis] = loop.length + (halo.after - halo.before)
             spans = {**buffer.spans, halo.axis: (loop.start + halo.before, loop.stop + halo.after)}
             owner = loop if loop.chunks is not None else buffer.owner

@@ -59,6 +59,20 @@ def test_a_subscript_that_overflows_is_out_of_bounds_and_touches_no_memory(subsc
     assert isinstance(outcome, IndexError)
 
 
+def test_tiles_within_a_checkpointed_segment_keep_their_state():
+    text = """size K
+input x[5,K+1]
+T[i < 2, j < K+1, k < 5] = cos(x[k,j]) if j < 2 else T[1-i,j-2,k]*cos(relu(T[1,j-2,0])) + 0.1"""
+    x = rng.random((5, 12))
+
+    def jacobian(program):
+        return autodiff.jacobian(program, None, mode="reverse")
+
+    expected = pipeline.numpy_function(autodiff.lower(jacobian(pipeline.parse(text))))([x], {"K": 11}, "float64")[0]
+    cramped = Machine(16, 16, tile_bytes=256, cache_bytes=512, chunk_cycles=5, short_of_memory=True)
+    check(text, [x], expected, jacobian, typical={"K": 96}, machine=cramped, K=11)
+
+
 def test_an_unrolled_short_reduction_stops_at_its_end():
     x = rng.random((17, 17))
     check("Y[k] = max_l x[16-l,k]", [x], x.max(axis=0), fixed=("x_0", "x_1"), machine=Machine(64, 16))
