@@ -62,6 +62,16 @@ typedef ta_real ta_unaligned __attribute__((vector_size(sizeof(ta_vec)), aligned
 
 TA_INLINE ta_vec ta_load(const ta_real *p) { return *(const ta_unaligned *)p; }
 
+/* Keeps a loaded vector in a register. GCC would otherwise load it again as an operand of each instruction. */
+TA_INLINE ta_vec ta_keep(ta_vec v) {
+#if TA_X86 == 512
+    __asm__("" : "+v"(v));
+#elif TA_X86
+    __asm__("" : "+x"(v));
+#endif
+    return v;
+}
+
 TA_INLINE void ta_store(ta_real *p, ta_vec v) { *(ta_unaligned *)p = v; }
 
 /* A bit for each lane on AVX-512; elsewhere, lanes of all ones or all zeros. */

@@ -26,7 +26,7 @@ from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tas
 MAX_GROUPED, RUN_LENGTH = 200, 16
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
 STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
-MAX_STREAMING_TILE = 192
+MAX_STREAMING_TILE = 96
 ROW_PIECE = 1024  # bytes
 # The cycles of work that a chunk needs per element of its private copies: the first few chunks gain most.
 WORK_PER_COPY, WORK_PER_EARLY_COPY = 50, 4

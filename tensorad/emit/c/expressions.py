@@ -55,6 +55,7 @@ class Expressions:
         vector: Index | None = None,
     ) -> None:
         self.names, self.buffers, self.single, self.vector = names, buffers, single, vector
+        self.innermost: Index | None = None  # what depends on it is loaded anew in each iteration
         self.lines: list[str] = []
         self._texts: dict[tuple[Expr, bool], Text] = {}
         roots = list(roots)
@@ -105,6 +106,8 @@ class Expressions:
     def _variable(self, node: Expr, text: Text) -> Text:
         vectors = {Kind.BOOL: "ta_mask", Kind.REAL: "ta_vec"}
         type_name = vectors[node.kind] if self.varies(node) else SCALAR_TYPES[node.kind]
+        if isinstance(node, Read) and self.varies(node) and self.innermost in node.indices and self._uses[node] > 1:
+            text = call("ta_keep", text)
         hint = f"{node.tensor.strip('#')}_" if isinstance(node, Read) else "m" if node.kind is Kind.BOOL else "v"
         self._texts[node, False] = self.named(text, type_name, hint.split("#")[0])
         return self._texts[node, False]

@@ -72,9 +72,10 @@ class NestWriter:
                 self.buffers[name] = buffer
                 count = self.expressions().value(buffer.elements).code
                 return [f"_Alignas(64) ta_real {self.names.of(name)}[{count}];"]
-            case Block(vector, updates, prefetches):
+            case Block(vector, updates, innermost, prefetches):
                 roots = [e for u in updates for e in (*u.target.args, u.mask, *(e for term in u.terms for e in term))]
                 spelling = self.expressions(*roots, *prefetches, vector=vector)
+                spelling.innermost = innermost
                 for address in [spelling.address(access).code for access in prefetches]:
                     spelling.lines.append(f"__builtin_prefetch({address});")
                 for fields in _records(updates, spelling):

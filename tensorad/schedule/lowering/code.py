@@ -74,6 +74,7 @@ class Update:
 class Block:
     vector: Index | None
     updates: list[Update]
+    innermost: Index | None = None  # the loop of which this is the whole body
     prefetches: Sequence[Read] = ()  # of any address, even one that is out of bounds
 
 

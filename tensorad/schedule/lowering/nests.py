@@ -128,7 +128,8 @@ class _Lowering:
         version = version.given(tests)
         if depth == len(self.bounds.levels):
             updates = [update for task in self.tasks for update in self.body.updates(task, version)]
-            code: list[Code] = [Block(self.plan.vector, updates, list(self.body.rows_ahead(version)))]
+            innermost = self.bounds.levels[-1].loop.index if depth else None
+            code: list[Code] = [Block(self.plan.vector, updates, innermost, list(self.body.rows_ahead(version)))]
         else:
             opened = {
                 t: self.body.registers(t, version, self._is_blocked(t))
