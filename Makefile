@@ -39,6 +39,7 @@ bench: $(VENV)/.with-bench ## every benchmark, beside its peers
 	$(RUN) benchmarks/numpy_backend.py
 	$(RUN) benchmarks/doors.py
 	$(RUN) benchmarks/calls.py
+	$(RUN) benchmarks/memory.py
 	$(RUN) benchmarks/sparse.py
 
 fuzz: $(VENV)/.with-test ## random programs, on both back ends

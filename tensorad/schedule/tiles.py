@@ -27,6 +27,7 @@ MAX_GROUPED, RUN_LENGTH = 200, 16
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
 STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
 MAX_STREAMING_TILE = 96
+MAX_BYTES = 32 << 20  # of a tile, and of the private copies beyond the first few, however well more would pay
 ROW_PIECE = 1024  # bytes
 # The cycles of work that a chunk needs per element of its private copies: the first few chunks gain most.
 WORK_PER_COPY, WORK_PER_EARLY_COPY = 50, 4
@@ -143,7 +144,7 @@ class _Sizing:
         self.work = self._work()
         everywhere = self._bytes({access[1].tensor: access for access in group.repeated}.values())
         paying = STREAMING_CYCLES * to_float(everywhere) * to_float(self.extent) / self.work
-        room = maximum(context.machine.cache_bytes - everywhere, 2 * everywhere) // self.row_bytes
+        room = maximum(context.machine.cache_bytes - everywhere, minimum(2 * everywhere, MAX_BYTES)) // self.row_bytes
         streaming = minimum(_whole(paying, MAX_STREAMING_TILE), room)
         halo = max((each.after - each.before for each in group.halos.values()), default=0)
         # Pieces of rows must be long enough to stream, unless the rows are few, as in a transposed copy of R[N,3].
@@ -208,7 +209,7 @@ class _Sizing:
                 _whole(self.work / (machine.chunk_cycles + rate * to_float(copied)), limit)
                 for rate, limit in ((WORK_PER_EARLY_COPY, MIN_PIECES), (WORK_PER_COPY, machine.max_chunks))
             )
-            affordable = maximum(early, late)
+            affordable = maximum(early, minimum(late, Const(MAX_BYTES // context.itemsize) // maximum(copied, 1)))
             wanted = context.size("shares", MIN_PIECES)
             longest = maximum(self.extent // self.least, MIN_PIECES)
             context.definitions[wanted] = _even(maximum(minimum(affordable, longest), 1))
