@@ -1,6 +1,6 @@
 """Value and gradient through each door: the plain Python call beside PyTorch, JAX and linked C.
 
-python benchmarks/doors.py [--only WORKLOAD] [--door DOOR] [--dtype float32]
+    python benchmarks/doors.py [--only WORKLOAD] [--door DOOR] [--dtype float32]
 
 Each door runs in a process of its own, in turns with the plain call, so that both meet the same state of the machine.
 Linked C is what `tensorad compile` writes, built with the flags in its header and with `--size` for small axes.

@@ -1,6 +1,6 @@
 """Every dense feature beside jitted JAX and eager PyTorch, on a small and a large input.
 
-python benchmarks/wide.py [--only FEATURE_OR_PROBLEM] [--dtype float32]
+    python benchmarks/wide.py [--only FEATURE_OR_PROBLEM] [--dtype float32]
 
 Each contender runs in a process of its own. JAX jits the whole call, a `vjp` together with its pullback. A ratio is
 the faster peer's time over ours. The first call compiles: ours starts from an empty cache.
