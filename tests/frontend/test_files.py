@@ -1,11 +1,10 @@
 """Files as people save and type them, and the limits on what is read."""
 
-import sys
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.formulas import refusal
+from support.stages import calls_made
 
 from tensorad.errors import CompileError
 from tensorad.frontend import resolve
@@ -61,25 +60,10 @@ def long_chain_of_functions(count):
     return "\n".join(["def f0(x) = sin(x)", *steps, f"y[i] = f{count}(x[i])"])
 
 
-def calls_made(source):
-    count = 0
-
-    def note(*_):
-        nonlocal count
-        count += 1
-
-    sys.setprofile(note)
-    try:
-        parse(source)
-    finally:
-        sys.setprofile(None)
-    return count
-
-
 @pytest.mark.parametrize("make", [long_sum, long_chain, long_chain_of_functions])
 def test_long_programs_take_linear_work_and_no_recursion(make):
     parse(make(1500))
-    assert calls_made(make(120)) < 4.3 * calls_made(make(30))
+    assert calls_made(parse, make(120)) < 4.3 * calls_made(parse, make(30))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """Long sums and chains give right derivatives, from linear work and short C functions."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
 from support.long_formulas import FAMILIES
+from support.stages import calls_made
 
 import tensorad as ta
 from tensorad import autodiff, pipeline
@@ -54,28 +54,15 @@ def test_statements_of_one_form_share_a_function(low_thresholds):
     assert 0 < long.count("void kernel_set_") < 1.5 * short.count("void kernel_set_")
 
 
-def calls_made(text):
-    count = 0
-
-    def note(*_):
-        nonlocal count
-        count += 1
-
-    sys.setprofile(note)
-    try:
-        gradient_in_c(text)
-    finally:
-        sys.setprofile(None)
-    return count
-
-
 @pytest.mark.integration
 @pytest.mark.parametrize("name", ["inside a function", "shifts", "elementwise chain"])
 def test_work_grows_linearly(name):
     text = FAMILIES[name].text
     gradient_in_c(text(3))  # the imports
-    short = calls_made(text(250).replace("x", "z").replace("t", "u"))  # renamed, so that little is found cached
-    assert calls_made(text(750)) < 3.6 * short
+    short = calls_made(
+        gradient_in_c, text(250).replace("x", "z").replace("t", "u")
+    )  # renamed, so that little is found cached
+    assert calls_made(gradient_in_c, text(750)) < 3.6 * short
 
 
 @pytest.mark.integration

@@ -1,5 +1,6 @@
 """What the compiler did during a block."""
 
+import sys
 from contextlib import contextmanager
 
 from tensorad import pipeline
@@ -11,3 +12,19 @@ def stages_run():
     names = []
     with pipeline.observed(lambda name, result, seconds: name == "trace" or names.append(name)):
         yield names
+
+
+def calls_made(function, *arguments):
+    """A measure of work that does not depend on the machine's load."""
+    count = 0
+
+    def note(*_):
+        nonlocal count
+        count += 1
+
+    sys.setprofile(note)
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return count
