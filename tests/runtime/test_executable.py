@@ -11,7 +11,7 @@ import pytest
 from support import processes
 
 from tensorad import pipeline
-from tensorad.errors import AllocationError, ArgumentError, BoundsError, ShapeError
+from tensorad.errors import AllocationError, ArgumentError, BoundsError
 from tensorad.execution.executable import Executable
 from tensorad.execution.recipe import Recipe
 from tensorad.runtime import launcher
@@ -85,8 +85,8 @@ def test_a_bad_index_is_named(backend):
 
 
 @both_backends
-def test_a_bad_subscript_that_reads_no_data_is_a_shape_error(backend):
-    with pytest.raises(ShapeError):
+def test_a_subscript_that_is_not_affine_is_checked_as_it_runs(backend):
+    with pytest.raises(BoundsError, match="the subscript is 9"):
         executable("y[i < 4] = x[i*i]", backend)(np.zeros(9))
 
 
