@@ -179,7 +179,8 @@ def _without(statement: Statement, solution: dict[Index, Expr], fresh: Sequence[
     """With the solution in place of its indices, unless that leaves another index with no bound."""
     solved = statement.substitute(solution, [*(i for i in statement.indices if i not in solution), *fresh])
     wraps = any(isinstance(node, Apply) and node.op == "mod" for node in postorder(*solution.values()))
-    if not wraps and all(map(is_affine, (*solution.values(), *statement.conditions))):
+    wild = any(value.has_reads for value in solution.values())
+    if not (wraps or wild) and all(map(is_affine, (*solution.values(), *statement.conditions))):
         return solved
     # Once i is `label[n]`, `k <= i` is a wild bound or none at all. So k keeps the range that it had.
     linking = [c.indices for c in statement.conditions if is_affine(c) and not c.indices.isdisjoint(solution)]

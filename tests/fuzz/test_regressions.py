@@ -100,6 +100,14 @@ def test_a_wild_label_does_not_bound_a_loop():
     check(text, [[[1.0, 2.0], [4.0, 8.0]], [1, 2**62, 1, 0]], [1, 24])
 
 
+def test_a_wild_label_at_a_fixed_place_does_not_bound_a_batched_loop():
+    def batched(program):
+        return autodiff.vmap(program, [0, 0], [0])
+
+    text = "input id[M]: int, x\nY[i < M] = sum_{j <= i | id[0] == i} x"
+    check(text, [[[1, 0], [2**62, 0]], [3.0, 5.0]], [[0, 6], [0, 0]], batched)
+
+
 def test_a_triangle_that_is_summed_in_memory_stores_nothing_past_the_end():
     text = "input x[6,6], id[6,6]: int\nY[i < 6] = sum_{i <= j < 6} exp(sin(pad(x[id[j,i//2],id[0,i]])))"
     check(text, [np.zeros((6, 6)), rng.integers(0, 6, (6, 6))], [6, 5, 4, 3, 2, 1], machine=Machine(32, 16))
