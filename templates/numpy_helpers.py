@@ -207,7 +207,8 @@ def _contract_pair(a_labels, a, b_labels, b, needed, extents):
     labels = "".join(batch + rows + columns)
     height, depth, width = (math.prod(extents[label] for label in group) for group in (rows, inner, columns))
     # Of the ways to add up a long dot product, only `sum` works pairwise, which single precision needs.
-    if depth == 1 or (height * width == 1 and depth > 4096 and np.result_type(a, b).char in "fF"):
+    # With no terms, `np.einsum` can read memory that is not its operands' and give NaN.
+    if depth <= 1 or (height * width == 1 and depth > 4096 and np.result_type(a, b).char in "fF"):
         whole = labels + "".join(inner)
         product = _aligned(a_labels, a, whole) * _aligned(b_labels, b, whole)
         summed = product if depth == 1 else product.sum(tuple(range(len(labels), len(whole))))

@@ -109,6 +109,9 @@ TA_INLINE ta_vec ta_select(ta_mask m, ta_vec a, ta_vec b) {
 #elif TA_X86 == 256
     return TA_IA32(blendv, 256)(b, a, (ta_vec)m);
 #else
+#if TA_X86 == 128
+    __asm__("" : "+x"(m)); /* GCC 12 can crash on SSE2 when it sees where the mask came from */
+#endif
     return (ta_vec)((m & (ta_ivec)a) | (~m & (ta_ivec)b));
 #endif
 }

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorad.ir.build import conjuncts, in_range, maximum
-from tensorad.ir.expr import Apply, Const, Expr, Index, Read, reads, rewrite, sizes, substitute
+from tensorad.ir.expr import Apply, Const, Expr, Index, Read, postorder, reads, rewrite, sizes, substitute
 from tensorad.ir.loops import inequalities, solve_for
 from tensorad.ir.order import guarded_reads, recurrent_tensors, tensor_components
 from tensorad.ir.program import Program, Statement, Tensor, at_element, axes, fresh_name
@@ -72,9 +72,17 @@ def _common_window(draft: Draft, tensor: Tensor, readers: Sequence[str], recurre
 
     def is_useful(window: _Window) -> bool:
         known = all(r.tensor not in recurrent and not reads(*r.args) for r in reads(window.origin))
+        known = known and not _reads_conditionally(window.origin)
         return known and _is_much_shorter(window.width, tensor.shape[window.axis], draft.original)
 
     return max(filter(is_useful, common or ()), key=lambda each: (each.width is Const(1), each.axis), default=None)
+
+
+def _reads_conditionally(origin: Expr) -> bool:
+    """Such an origin has a value even where its reads are out of bounds, which `_shrunk` takes to mean none."""
+    return any(
+        isinstance(node, Apply) and node.op in ("select", "when") and node.has_reads for node in postorder(origin)
+    )
 
 
 def _is_much_shorter(width: Expr, extent: Expr, program: Program) -> bool:

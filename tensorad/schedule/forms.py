@@ -178,6 +178,8 @@ def _split_by_residue(
 def _relative(tensor: Tensor, statement: Statement, time_axes: Mapping[str, Sequence[int]]) -> Statement:
     """In a statement that runs only at t == T-1, u[T-1] is u[t], which lets u keep just a window of steps."""
     steps = [statement.subscripts[axis] for axis in time_axes.get(tensor.name, ())[:1]]
+    if not steps:
+        return statement
     pins = (
         c.args[0] for c in statement.conditions if isinstance(c, Apply) and c.op == "eq0" and c.indices == set(steps)
     )

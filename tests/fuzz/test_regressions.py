@@ -157,3 +157,24 @@ def test_the_adjoint_of_a_periodic_band_keeps_its_loop_bounds():
 def test_a_hoisted_subscript_is_computed_where_it_is_out_of_bounds_too():
     x, y = rng.random((2, 8)), np.array([-1.0, 1.0, 0.1])
     check("input x[2,D], y[N]\nY[n,d] = pad(x[floor(2*sin(y[n])),d])", [x, y], [np.zeros(8), x[1], x[0]])
+
+
+def test_a_tensor_picked_at_a_padded_label_keeps_the_padding():
+    x = rng.random((3, 4))
+    text = (
+        "input id[N]: int, x[K,D]\n"
+        "Y[i < K,j < D] = sum_{k < 4 | pad(id[k-2],1) == i} logaddexp(0.5, logsumexp_{l <= i} (x[l,j]*k))"
+    )
+    expected = np.zeros((3, 4))
+    for k, i in enumerate([1, 1, 2, 0]):
+        expected[i] += np.logaddexp(0.5, np.logaddexp.reduce(x[: i + 1] * k))
+    check(text, [[2, 0], x], expected)
+
+
+def test_sse2_code_with_joined_masks_compiles():
+    text = "input x[17], y[17], z[17]\nY[i < 17] = x[i] if pad(y[i+5],0.4) < 0.37 and i > 0 and x[i] > 0.13 else z[0]"
+    machine = Machine(16, 32, tile_bytes=131072, cache_bytes=8192, short_of_memory=True)
+    campaign = Campaign()
+    case = Case(Formula(text), ("vjp",), (8, -2048, 17, 13), machine, data=4)
+    campaign.check({0: case}, Build(vector_bytes=16, flags="-O2"))
+    assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
