@@ -64,6 +64,11 @@ def inequalities(condition: Expr) -> tuple[Expr, ...]:
                     case Apply("imin" | "imax" as op, args) if term.indices and (c > 0) == (op == "imin"):
                         sides = conjuncts(*(nonnegative(rest + c * arg) for arg in args))
                         return tuple(part for side in sides for part in inequalities(side) or (side,))
+                    case Apply("imin" | "imax", args) if term.indices:
+                        # One argument has to meet it, and perhaps only one can.
+                        possible = [side for arg in args if (side := nonnegative(rest + c * arg)) is not Const(False)]
+                        if len(possible) == 1:
+                            return inequalities(possible[0]) or (possible[0],)
             return (condition,)
     return ()
 

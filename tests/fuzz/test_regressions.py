@@ -178,3 +178,15 @@ def test_sse2_code_with_joined_masks_compiles():
     case = Case(Formula(text), ("vjp",), (8, -2048, 17, 13), machine, data=4)
     campaign.check({0: case}, Build(vector_bytes=16, flags="-O2"))
     assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
+
+
+def test_a_maximum_that_only_one_argument_can_meet_bounds_a_loop():
+    text = (
+        "size N\ninput x[N//2,M], y[N//2]\n"
+        "U[i < M,j < N//2] = y[j]/x[clamp(2*j-3,0,N//2-1),(i-j)%M] "
+        "if abs(x[clamp(2*j-3,0,N//2-1),(i-j)%M]) > 0.3 else 0\n"
+        "Y[i < M,j < N//2] = sum_{0 < k < N//2-1} diff(U[i,N//2-1-j],x[k,i])"
+    )
+    x, y, expected = 1 + rng.random((6, 2)), rng.random(6), np.zeros((2, 6))
+    expected[:, 5 - 2] = -y[2] / x[1] ** 2
+    check(text, [x, y], expected, N=12)
