@@ -22,7 +22,6 @@ from tensorad.frontend.surface import (
     Term,
     Value,
     Var,
-    subterms,
 )
 from tensorad.ir.build import call, select, to_int
 from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, ordered, postorder, rewrite
@@ -56,7 +55,7 @@ class Draft:
         self.definition, self.sizes, self._rounded = definition, sizes, rounded
         self._rounded_reads: set[Expr] = set()
         roots = (*(bound for each in definition.ranges for bound in each.upper), definition.body)
-        self.terms = list(subterms(*roots))
+        self.terms = list(postorder(*roots))
         self.elements = [node for node in self.terms if isinstance(node, Element)]
         self.values: dict[Term, Expr] = {}
         self.ranges: dict[Var, Range] = {}

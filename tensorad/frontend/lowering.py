@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tensorad.errors import CompileError, Span
-from tensorad.frontend.surface import Custom, Element, Invoke, Operation, Term, Value, subterms
+from tensorad.frontend.surface import Custom, Element, Invoke, Operation, Term, Value
 from tensorad.ir import build
-from tensorad.ir.expr import Affine, Apply, Call, Const, Expr, Kind, Read, UserFunction, rewrite
+from tensorad.ir.expr import Affine, Apply, Call, Const, Expr, Kind, Read, UserFunction, postorder, rewrite
 from tensorad.ir.functions import FUNCTIONS
 
 MAX_INTEGER = 2**63 - 1
@@ -103,7 +103,7 @@ def _representable(value: Expr, span: Span | None) -> Expr:
 def evaluate(root: Term, scalars: Mapping[str, Expr]) -> Expr:
     """A term that has no indices or reductions, and reads only these scalars."""
     values: dict[Term, Expr] = {}
-    for node in subterms(root):
+    for node in postorder(root):
         if isinstance(node, Value):
             values[node] = node.expr
         elif isinstance(node, Operation | Invoke):

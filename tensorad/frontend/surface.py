@@ -6,7 +6,7 @@ every read. Terms compare by identity and may be shared freely.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -170,17 +170,3 @@ class Definition:
 
 def term(value: TermLike) -> Term:
     return value if isinstance(value, Term) else Value(value)
-
-
-def subterms(*roots: Term) -> Iterator[Term]:
-    """Each distinct term once, arguments first, from left to right."""
-    seen: set[Term] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])

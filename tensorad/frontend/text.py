@@ -14,7 +14,7 @@ from tensorad.frontend.ranges import InferredRange
 from tensorad.frontend.resolve import Context, Resolver
 from tensorad.frontend.sizes import can_divide
 from tensorad.frontend.source import Source
-from tensorad.frontend.surface import Definition, Element, Operation, Pad, Reduce, Term, subterms
+from tensorad.frontend.surface import Definition, Element, Operation, Pad, Reduce, Term
 from tensorad.frontend.syntax import Node, parse_statements, text_of
 from tensorad.ir.build import nonnegative
 from tensorad.ir.expr import Apply, Const, Expr, Kind, postorder
@@ -65,7 +65,7 @@ class _Kernel:
         on_data = []
         for statement in file.requirements:
             term = self.resolver.term(statement.children[0], Context(position="bound"))
-            if any(isinstance(node, Element | Reduce) for node in subterms(term)):
+            if any(isinstance(node, Element | Reduce) for node in postorder(term)):
                 on_data.append((statement.children[0], term))
             else:
                 self._require(statement)
@@ -172,7 +172,7 @@ def _integer_tensors(definitions: Sequence[Definition]) -> set[str]:
     """The tensors whose values reach a subscript or a bound with no rounding on the way."""
     bodies = {definition.name: definition.body for definition in definitions}
     pending: list[Term] = []
-    for node in subterms(*bodies.values()):
+    for node in postorder(*bodies.values()):
         if isinstance(node, Element):
             pending += node.args
         elif isinstance(node, Reduce):

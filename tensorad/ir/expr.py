@@ -14,7 +14,7 @@ import enum
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from tensorad.locks import fork_safe_lock
@@ -307,9 +307,17 @@ def ordered(exprs: Iterable[_ExprT]) -> list[_ExprT]:
     return sorted(exprs, key=sort_key)
 
 
-def postorder(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+class _Branching(Protocol):
+    @property
+    def args(self) -> Sequence[Any]: ...
+
+
+_Node = TypeVar("_Node", bound=_Branching)
+
+
+def postorder(*roots: _Node, enter: Callable[[_Node], bool] | None = None) -> Iterator[_Node]:
     """Each distinct node once, arguments first. The arguments of a node that `enter` rejects are passed over."""
-    seen: set[Expr] = set()
+    seen: set[_Node] = set()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
         node, finished = stack.pop()

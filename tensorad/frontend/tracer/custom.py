@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorad.errors import ArgumentError
-from tensorad.frontend.surface import Custom, Element, Invoke, Reduce, subterms
+from tensorad.frontend.surface import Custom, Element, Invoke, Reduce
 from tensorad.frontend.symbolic import Composite
 from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.capture import traced
@@ -16,7 +16,7 @@ from tensorad.frontend.tracer.elementwise import combine
 from tensorad.frontend.tracer.locations import here, refusal
 from tensorad.frontend.tracer.trace import Trace, active, identifier
 from tensorad.frontend.tracer.value import Tracer
-from tensorad.ir.expr import Kind
+from tensorad.ir.expr import Kind, postorder
 
 Formula = Callable[..., Any]
 
@@ -91,7 +91,7 @@ def _formula(trace: Trace, formula: Formula, parameters: Sequence[Tracer]) -> Tr
         result = traced(formula(*parameters))
     finally:
         trace.defining_function = outer
-    reads = {node for node in subterms(result.term) if isinstance(node, Element | Reduce)}
+    reads = {node for node in postorder(result.term) if isinstance(node, Element | Reduce)}
     if result.ndim or result.term.free or not reads <= {parameter.term for parameter in parameters}:
         raise refusal("a ta.function can use only its parameters and numbers", "pass the other values as arguments")
     return result

@@ -18,8 +18,8 @@ from tensorad.frontend.surface import (
     TermLike,
     Value,
     Var,
-    subterms,
 )
+from tensorad.ir.expr import postorder
 
 ZERO = Value(0)
 
@@ -86,7 +86,7 @@ def _with_args(node: Term, args: Sequence[Term]) -> Term:
 
 
 def tensors_read(root: Term) -> set[str]:
-    return {node.tensor for node in subterms(root) if isinstance(node, Element)}
+    return {node.tensor for node in postorder(root) if isinstance(node, Element)}
 
 
 def signature(ranges: Iterable[Range], *roots: Term, functions: Mapping[Custom, Hashable]) -> Hashable:
@@ -94,7 +94,7 @@ def signature(ranges: Iterable[Range], *roots: Term, functions: Mapping[Custom, 
     bound = [(each.var, *each.lower, ZERO, *each.upper) for each in ranges]
     numbers: dict[Term, int] = {}
     records: list[Hashable] = []
-    for node in subterms(*(part for parts in bound for part in parts), *roots, *_bound_indices(roots)):
+    for node in postorder(*(part for parts in bound for part in parts), *roots, *_bound_indices(roots)):
         numbers[node] = len(numbers)
         records.append((_label(node, functions), *[numbers[arg] for arg in node.args]))
     reductions = (node for node in numbers if isinstance(node, Reduce))
@@ -104,7 +104,7 @@ def signature(ranges: Iterable[Range], *roots: Term, functions: Mapping[Custom, 
 
 
 def _bound_indices(roots: Sequence[Term]) -> list[Var]:
-    return [each.var for node in subterms(*roots) if isinstance(node, Reduce) for each in node.ranges]
+    return [each.var for node in postorder(*roots) if isinstance(node, Reduce) for each in node.ranges]
 
 
 def _label(node: Term, functions: Mapping[Custom, Hashable]) -> Hashable:
