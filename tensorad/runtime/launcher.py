@@ -38,6 +38,8 @@ class Launch(NamedTuple):
     entry: int
     sizes: NDArray[np.int64]
     threads: int
+    library: object
+    """Keeps the code at `entry` loaded."""
 
 
 class _Input(NamedTuple):
@@ -60,6 +62,7 @@ class _Plan(NamedTuple):
     entry: int
     sizes: NDArray[np.int64]
     threads: int
+    library: object
 
 
 class Launcher:

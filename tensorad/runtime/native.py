@@ -3,6 +3,8 @@
 Hosted C defines `ta_bytes` (the size of its workspace) and `ta_run`; templates/entry.c exports them.
 """
 
+import _ctypes
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -27,16 +29,18 @@ _BYTE = np.dtype(np.uint8)
 
 _pool: dict[str, Any] = {}
 _borrowers: list[tuple[Any, Any]] = []
-_loaded: dict[str, "Library"] = {}
+_loaded: "weakref.WeakValueDictionary[str, Library]" = weakref.WeakValueDictionary()
 
 
 class Library:
-    """One compiled kernel. Its code stays loaded for the life of the process."""
+    """One compiled kernel. Its code is unloaded with it, since a process may hold only so many mappings."""
 
     def __init__(self, library: bytes, threads: Any) -> None:
-        self._symbols = toolchain.open_symbols(library)
-        self.bytes_function = self._symbols.load_function(_BYTES_FUNCTION, "tensorad_bytes")
-        self.run_function = self._symbols.load_function(_RUN_FUNCTION, "tensorad_run")
+        handle = toolchain.open_library(library, _ctypes.dlopen)
+        weakref.finalize(self, _ctypes.dlclose, handle).atexit = False  # at exit, other threads may be running it
+        symbols = backend.load_library(_ffi.cast("void *", handle))  # given a handle, cffi never closes it
+        self.bytes_function = symbols.load_function(_BYTES_FUNCTION, "tensorad_bytes")
+        self.run_function = symbols.load_function(_RUN_FUNCTION, "tensorad_run")
         self.threads = threads
 
     def serial_workspace(self, sizes: Sequence[int]) -> int:
@@ -57,7 +61,7 @@ class Call:
         self._buffers = (*results, memory.Request((workspace + memory.ALIGNMENT,), _BYTE, "the workspace"))
         memory.require_room(self._buffers)
         self.launch = launcher.Launch(
-            self._buffers, _address(library.run_function), self._sizes, _address(library.threads)
+            self._buffers, _address(library.run_function), self._sizes, _address(library.threads), library
         )
 
     def __call__(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]] | None:
@@ -84,9 +88,7 @@ def load(generate: Callable[[], str], depends_on: object = None) -> Library:
             key = cache.key("kernel", identity, cache.code_version(), depends_on)
             library = cache.remember(key, lambda: _build(generate()))
         digest = cache.digest(library)
-        if digest not in _loaded:
-            _loaded[digest] = Library(library, threads())
-        return _loaded[digest]
+        return _loaded.get(digest) or _loaded.setdefault(digest, Library(library, threads()))
 
 
 @contextmanager

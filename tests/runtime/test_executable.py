@@ -144,6 +144,16 @@ def test_calls_keep_no_argument_result_or_kernel_alive():
     assert dropped() is None
 
 
+@needs_launcher
+def test_the_fast_path_keeps_its_code_loaded():
+    kernel = executable("y[i] = 41*x[i]")
+    kernel(np.ones(3))
+    repeat = kernel.repeat
+    del kernel
+    gc.collect()
+    assert repeat(np.ones(3))[0].tolist() == [41] * 3
+
+
 def test_a_new_large_size_compiles_nothing():
     kernel, stages = executable("y[i] = 2*x[i]"), []
     kernel(np.ones(1000))

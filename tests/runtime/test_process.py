@@ -62,16 +62,23 @@ def test_a_fork_during_threaded_work_gets_threads_of_its_own():
     assert processes.run(script, OMP_NUM_THREADS=2).split() == ["2"] * 5  # and it exits cleanly in mid-call
 
 
-def test_dropped_kernels_leave_the_pool_working():
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="counts mappings in /proc")
+def test_dropped_kernels_are_unloaded_and_leave_the_pool_working():
     script = f"""{SETUP}
     import gc
-    from tensorad.runtime import native
-    for _ in range(3):
-        print(threads_used(doubling(x.size, 16), 2))
-        native._loaded.clear()
+    import tensorad as ta
+    def held():
         gc.collect()
+        return open("/proc/self/maps").read().count("loaded.so"), len(os.listdir("/proc/self/fd"))
+    threads_used(doubling(x.size, 16), 2)
+    before = held()
+    for factor in range(2, 6):
+        kernel = ta.compile(f"y[i] = {{factor}}*x[i]", backend="c")
+        assert kernel(x)[1] == kernel(x)[1] == factor and held() > before
+    del kernel
+    print(held() == before, threads_used(doubling(x.size, 16), 2))
     """
-    assert processes.run(script, OMP_NUM_THREADS=2).split() == ["2"] * 3
+    assert processes.run(script, OMP_NUM_THREADS=2) == "True 2"
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="counts threads in /proc")
