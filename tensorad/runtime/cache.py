@@ -7,6 +7,7 @@ entry is a miss, and a folder that cannot be used is an empty cache.
 import functools
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -19,7 +20,8 @@ from tensorad.runtime import host
 from tensorad.templating import TEMPLATES
 
 DEFAULT_LIMIT_MB = 512
-SCRATCH_PREFIX = "scratch-"
+SCRATCH_PREFIX = "tensorad-scratch-"
+_OWN_NAME = re.compile(f"[0-9a-f]{{64}}|{SCRATCH_PREFIX}.*")
 _ABANDONED_AFTER_SECONDS = 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -86,7 +88,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    """Store an entry, if that is possible."""
+    """Store an entry, if that is possible, under a result of `key`."""
     if (parent := folder()) is None:
         return
     with suppress(OSError):
@@ -141,10 +143,12 @@ def _limit() -> int:
 
 
 def _listing(parent: Path | None) -> list[tuple[Path, os.stat_result]]:
+    """Only what tensorad made: the folder may have been the user's before it was the cache."""
     entries = []
     for path in parent.glob("*") if parent else ():
         with suppress(OSError):  # another process removed it
-            entries.append((path, path.lstat()))
+            if _OWN_NAME.fullmatch(path.name):
+                entries.append((path, path.lstat()))
     return entries
 
 

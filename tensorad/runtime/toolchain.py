@@ -29,9 +29,13 @@ T = TypeVar("T")
 # With -fno-math-errno, which a vector sqrt needs, GCC turns sin(atan(NaN)) into 1 unless atan is not a built-in.
 # Loops over integers and booleans are scalar in the source, and left to the compiler to vectorise.
 _FLAGS = ("-O2", "-ftree-vectorize", "-ffp-contract=fast", "-fno-math-errno", "-fno-builtin-atan", "-fno-builtin-atanf")
-_LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe")
-# These change results, and make the library flush denormals to zero for the whole process as it loads.
-_UNSAFE_FLAGS = frozenset({"-Ofast", "-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"})
+_LIBRARY_FLAGS = ("-shared", "-fPIC", "-pipe", "-fvisibility=default")
+# These change results, or make the library change the whole process's floating-point mode as it loads.
+_UNSAFE_FLAG = re.compile(
+    r"-Ofast|-f(fast|associative|reciprocal)-math|-funsafe-math-optimizations|-ffinite-math-only|-fapprox-func"
+    r"|-fno-(honor-.*|signed-zeros)|-ffp-model=(fast|aggressive)|-fsingle-precision-constant|-mpc\d+|-mdaz-ftz"
+)
+_UNDO_A_WRAPPER = "-fno-fast-math"  # CC may be a script that adds flags of its own
 # Threads may still be in a library's code when cffi would unload it.
 _OPEN_FLAGS = os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE
 
@@ -82,7 +86,7 @@ def building(source: str, flags: Sequence[str] = (), depends_on: object = None) 
     if len(source) > MAX_SOURCE_MB << 20:
         raise BuildError(f"the C source is larger than {MAX_SOURCE_MB} MB; {_TOO_LARGE}")
     toolchain = require()
-    key = cache.key("library", toolchain.identity, source, tuple(flags), depends_on)
+    key = cache.key("library", toolchain.identity, source, (*_LIBRARY_FLAGS, *flags), depends_on)
     if (cached := cache.read(key)) is not None:
         yield lambda: cached
         return
@@ -135,7 +139,7 @@ def _find(variable: str, search_path: str) -> Toolchain | None:
         candidates = [[variable]]
     for program, *arguments in candidates:
         if path := shutil.which(program, path=search_path):
-            command = (os.path.abspath(path), *(word for word in arguments if word not in _UNSAFE_FLAGS))
+            command = (os.path.abspath(path), *(word for word in arguments if not _UNSAFE_FLAG.fullmatch(word)))
             stamps = [_stamp(shutil.which(word, path=search_path)) for word in command]  # `ccache gcc` is two programs
             if toolchain := _describe(command, cache.key(command, stamps, _FLAGS, host.cpu_description())):
                 return toolchain
@@ -155,7 +159,7 @@ def _describe(compiler: tuple[str, ...], identity: str) -> Toolchain | None:
         command, *rest = json.loads(cached)
         return Toolchain(tuple(command), *rest)
     for target in _target_flags(compiler):
-        command = (*compiler, *_FLAGS, *target)
+        command = (*compiler, _UNDO_A_WRAPPER, *_FLAGS, *target)
         if macros := _predefined_macros(command):
             toolchain = Toolchain(command, *_vector_registers(macros), cache.key(identity, command, macros))
             cache.write(key, json.dumps(astuple(toolchain)).encode())

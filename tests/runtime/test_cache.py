@@ -1,6 +1,7 @@
 """The disk cache gives the right answer whatever has happened to it."""
 
 import os
+import shutil
 import signal
 import stat
 import time
@@ -183,18 +184,26 @@ def test_what_others_could_have_written_is_not_used(exposed):
 def test_the_least_recently_used_entries_go_first(monkeypatch):
     monkeypatch.setenv("TENSORAD_CACHE_MB", "1")
     for number in range(12):
-        cache.write(f"entry{number}", bytes(200_000))
-        os.utime(cache.location() / f"entry{number}", (number, number))
-        assert cache.read("entry0") is not None
-        assert cache.usage()[1] <= 1 << 20
-    assert cache.read("entry1") is None and cache.read("entry11") is not None
+        cache.write(cache.key(number), bytes(200_000))
+        os.utime(cache.location() / cache.key(number), (number, number))
+        assert cache.read(cache.key(0)) is not None
+        assert sum(entry.stat().st_size for entry in cache.location().iterdir()) <= 1 << 20
+    assert cache.read(cache.key(1)) is None and cache.read(cache.key(11)) is not None
 
 
-def test_clearing_removes_entries_and_nothing_else():
-    cache.write("key", b"content")
-    (neighbour := cache.location().parent / "notes.txt").write_text("mine")
-    cache.clear()
-    assert cache.usage() == (0, 0) and neighbour.exists()
+@pytest.mark.parametrize("remove", [cache.clear, lambda: cache.write(cache.key("large"), bytes(2 << 20))])
+def test_clearing_and_eviction_remove_entries_and_nothing_else(remove, monkeypatch):
+    monkeypatch.setenv("TENSORAD_CACHE_MB", "1")
+    cache.write(cache.key("small"), b"content")
+    os.utime(cache.location() / cache.key("small"), (0, 0))
+    others = [cache.location() / name for name in ("../notes.txt", "notes.txt", "scratch-work/notes.txt")]
+    for other in others:
+        other.parent.mkdir(exist_ok=True)
+        other.write_text("mine")
+        os.utime(other.parent, (0, 0))
+    remove()
+    assert cache.read(cache.key("small")) is None and cache.usage() == (0, 0)
+    assert all(other.exists() for other in others)
 
 
 @pytest.mark.parametrize("command", ["/no/such/compiler", "false", "true", "cc --no-such-flag", "cc 'unclosed"])
@@ -224,3 +233,28 @@ def test_flags_keep_nan():
     source = "#include <math.h>\ndouble f(double x) { return sin(atan(x)); }"
     result = toolchain.load(source, "double f(double);")[1].f(float("nan"))
     assert result != result
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "{wrapper}",
+        "cc -fvisibility=hidden",
+        "gcc -fsingle-precision-constant -mpc32",
+        "clang -ffp-model=fast",
+        "clang -fno-honor-nans",
+    ],
+)
+def test_flags_in_cc_change_neither_results_nor_the_floating_point_mode(command, tmp_path):
+    command = command.format(wrapper=compiler(tmp_path / "fast-cc", 'exec cc -ffast-math "$@"'))
+    if not shutil.which(command.split()[0]):
+        pytest.skip("needs that compiler")
+    script = """
+        import sys, numpy as np
+        from tensorad.runtime import toolchain
+        mode = lambda: (sys.float_info.min / 4 > 0, np.longdouble(1) + 2.0**-60 > 1)
+        before = mode()
+        f = toolchain.load("double f(double x) { return x - x + 0.1; }", "double f(double);")[1].f
+        print(f(np.nan), f(1), mode() == before)
+    """
+    assert processes.run(script, CC=command) == "nan 0.1 True"
