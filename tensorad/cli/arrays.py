@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorad.cli.options import require_known
+from tensorad.cli.options import normal_name, require_known
 from tensorad.errors import OptionError
 from tensorad.ir.expr import Kind
 from tensorad.ir.program import Program, Tensor
 
-_TABLES = {".csv": ",", ".tsv": None, ".txt": None}
+_TABLES = {".csv": ",", ".tsv": "\t", ".txt": None}
+_SEPARATORS = {",": "commas", "\t": "tabs", None: "spaces"}
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #N/A or #DIV/0! must not hide its row
 _UNREADABLE = (ValueError, EOFError, OverflowError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
@@ -30,6 +34,7 @@ def given_arrays(program: Program, words: Sequence[str]) -> dict[str, Any]:
     bundled: dict[str, Any] = {}
     for word in words:
         name, equals, value = word.partition("=")
+        name = normal_name(name)
         if equals and (name in program.inputs or not os.path.isfile(word)):
             if name not in program.inputs and any(size.name == name for size in program.sizes):
                 raise OptionError(f"{name} is a size: give it as --size {word}")
@@ -52,7 +57,7 @@ def files_among(words: Sequence[str]) -> list[str]:
 def _value(tensor: Tensor, text: str) -> Any:
     for literal in (int, float, json.loads, complex):
         try:
-            return literal(text)
+            return literal(text.replace("−", "-"))
         except (ValueError, RecursionError):
             continue
     if text.startswith("[") and not os.path.exists(text):
@@ -68,15 +73,47 @@ def _value(tensor: Tensor, text: str) -> Any:
 
 
 def _table(tensor: Tensor, path: str, delimiter: str | None) -> NDArray[Any]:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text: save it as UTF-8") from None
+    lines = _COMMENT.sub("", text).replace("−", "-").rstrip(", \t\n").split("\n")
+    if not any(map(str.strip, lines)):
+        raise ValueError("it has no numbers; an empty array is given as []")
+    line_number = 0
+
+    def rows() -> Iterator[str]:
+        nonlocal line_number
+        for line in lines:
+            line_number += 1
+            if row := line.rstrip(" "):
+                yield row.removesuffix(delimiter or "") or row
+
     dtype: type = {Kind.REAL: np.float64, Kind.COMPLEX: np.complex128}.get(tensor.kind, np.int64)
-    with open(path, encoding="utf-8-sig") as file, warnings.catch_warnings(action="ignore"):  # of an empty file
-        return np.loadtxt(file, dtype, delimiter=delimiter, ndmin=2 if tensor.rank > 1 else 1 if tensor.rank else 0)
+    rank: Any = min(tensor.rank, 2)
+    convert = _whole if dtype is np.int64 else None
+    try:
+        return np.loadtxt(
+            rows(), dtype, comments=None, delimiter=delimiter, converters=convert, ndmin=rank, quotechar='"'
+        )
+    except ValueError as error:
+        cause = str(error).rpartition(" at row ")[0] or error  # NumPy's count of rows is not the file's
+        form = f"numbers such as {'-12' if convert else '-1234.5'}, separated by {_SEPARATORS[delimiter]}"
+        raise ValueError(f"line {line_number}: {cause}; a table has {form}, with no header or empty cell") from None
+
+
+def _whole(cell: str) -> int:
+    """Also as `np.savetxt` writes integers, 3.0e+00, and as spreadsheets write booleans."""
+    number = Decimal({"true": 1, "false": 0}.get(cell.strip().lower(), cell))
+    if number != number.to_integral_value() or abs(number) > 2**63:
+        raise ValueError(cell)
+    return int(number)
 
 
 def _member(name: str, path: str) -> NDArray[Any]:
     """The array of that name, or the only one."""
     with zipfile.ZipFile(path) as archive:
-        members = [member.removesuffix(".npy") for member in archive.namelist()]
+        members = [_array_name(member) for member in archive.namelist()]
     if len(members) != 1:
         require_known(name, members, f"array in {path} named")
     name = members[0] if len(members) == 1 else name
@@ -87,10 +124,14 @@ def _bundle(path: str, names: Collection[str]) -> dict[str, NDArray[Any]]:
     arrays = {}
     with _reading(path), zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
-            if (name := member.removesuffix(".npy")) in names:
+            if (name := _array_name(member)) in names:
                 with archive.open(member) as file:
                     arrays[name] = _array(file)
     return arrays
+
+
+def _array_name(member: str) -> str:
+    return normal_name(member.removesuffix(".npy"))
 
 
 def _array(file: Any) -> NDArray[Any]:

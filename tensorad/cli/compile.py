@@ -26,7 +26,7 @@ from tensorad.errors import OptionError
 _SUFFIXES = {"c": (".c", ".h"), "numpy": (".py",)}
 _DENSE = ("vjp", "grad", "jvp", "hvp", "jacobian", "hessian")
 _SPARSE = ("sparse-jacobian", "sparse-hessian")
-_IMPORTED = ("numpy", "scipy")  # by the emitted module, which must not hide them
+_IMPORTED = ("functools", "itertools", "math", "numpy", "scipy")  # by the emitted module, which must not hide them
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ def add_kernel(parser: argparse.ArgumentParser) -> None:
 def add_wrt(parser: argparse.ArgumentParser, default: str = "every floating one") -> None:
     parser.add_argument(
         "--wrt",
-        type=comma_separated,
+        type=lambda text: map(normal_name, comma_separated(text)),
         action="extend",
         metavar="X,W",
         help=f"the inputs to differentiate by (default: {default})",
@@ -47,6 +48,11 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=("c", "numpy"), help="what runs the kernel (default: c)")
 
 
+def normal_name(typed: str) -> str:
+    """The name as a formula reads it: there `ϵ` is `ε`, and `x₁` is `x1`."""
+    return unicodedata.normalize("NFKC", typed)
+
+
 def comma_separated(text: str) -> list[str]:
     items = [item.strip() for item in text.split(",")]
     if not all(items):
@@ -65,7 +71,7 @@ def _sizes(text: str) -> list[tuple[str, int]]:
             value = -1
         if not (0 <= value <= 2**60 and value == int(value)):
             raise argparse.ArgumentTypeError(f"{item!r} is not a name with a whole number from 0 to 2^60, as in N=7")
-        pairs.append((name, int(value)))
+        pairs.append((normal_name(name), int(value)))
     return pairs
 
 

@@ -61,6 +61,12 @@ def test_portable_names(stem, name):
     assert portable_name(stem) == name
 
 
+@pytest.mark.parametrize("stem", ["math", "functools", "numpy", "lambda"])
+def test_a_module_hides_none_that_it_imports(tensorad, stem):
+    Path(f"{stem}.tdsl").write_text("y = 2*x")
+    assert tensorad("compile", f"{stem}.tdsl", "--target", "numpy").startswith(f"wrote {stem}_kernel.py")
+
+
 def test_numpy_takes_fixed_sizes_and_a_precision(tensorad):
     Path("tiled.tdsl").write_text("input x[N]\nsize T\ny[t < T, i] = t*x[i]\n")
     tensorad("compile", "tiled.tdsl", "--target=numpy", "--size=T=2,N=3", "--dtype=float32")

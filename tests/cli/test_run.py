@@ -82,3 +82,58 @@ def test_bad_input(refused, words, message):
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
     Path("link.npy").symlink_to("w.npy")
     assert message in refused(*RUN, *words)
+
+
+def table(name, content, declaration="A[M,N]"):
+    """The command that copies a table to out.npy."""
+    Path("copy.tdsl").write_text(f"input {declaration}\noutput A")
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return "run", "copy.tdsl", f"A={name}", "--backend=numpy", "-o", "out.npy"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", '"1.5","-2"\r\n"3","4"'),
+        ("a.csv", "1.5, −2,\n  \n3, 4,\n,,\n,,\n"),
+        ("a.tsv", "1.5\t-2\t\n3\t4\t\n"),
+        ("a.txt", "# u v\n#more\n 1.5   -2 # first\n\n 3\t\t4\n"),
+    ],
+)
+def test_tables_as_they_are_saved(tensorad, name, content):
+    tensorad(*table(name, content))
+    assert np.load("out.npy").tolist() == [[1.5, -2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "expected"),
+    [("int", "3.000000000000000000e+00,-1,9007199254740993", [3, -1, 2**53 + 1]), ("bool", "TRUE,False,1", [1, 0, 1])],
+)
+def test_tables_of_integers_and_booleans(tensorad, kind, content, expected):
+    tensorad(*table("a.csv", content, f"A[N]: {kind}"))
+    assert np.load("out.npy").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "1,2\n#N/A,4\n5,6", "line 2: could not convert string '#N/A'"),
+        ("a.txt", "1 #DIV/0!\n3 #VALUE!", "line 1: could not convert string '#DIV/0!'"),
+        ("a.tsv", "1\t\t3\n4\t5\t", "line 1: could not convert string ''"),
+        ("a.csv", "1\n,\n2", "line 2"),
+        ("a.csv", "# u, v\n\n1,2\n3\n4,5", "line 4: the number of columns changed from 2 to 1;"),
+        ("a.csv", "1;2\n3;4", "separated by commas"),
+        ("a.csv", "1,2\n3,4.5", "line 2: could not convert string '4.5'"),
+        ("a.csv", "\n", "no numbers"),
+        ("a.txt", "1\t2".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_table_is_never_read_in_part(refused, name, content, message):
+    assert message in refused(*table(name, content, "A[M,N]: int"))
+
+
+def test_names_are_typed_as_in_the_formula(tensorad):
+    Path("f.tdsl").write_text("input ϵ, ϕ, x₁\nsize ℓ\ny = ℓ*ϵ*ϕ + x₁", encoding="utf-8")
+    np.savez("data.npz", **{"ϕ": 2.0})
+    printed = tensorad("run", "f.tdsl", "ϵ=−3", "data.npz", "x₁=1", "--size", "ℓ=5", "--wrt", "ϵ", "--backend=numpy")
+    assert printed == "y = -29.\ndε = 10.\n"
