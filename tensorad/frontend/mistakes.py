@@ -9,26 +9,49 @@ from collections.abc import Collection, Iterable, Sequence
 
 from lark import Token
 
-from tensorad.frontend.vocabulary import KEYWORDS
+from tensorad.frontend.vocabulary import ARITIES, KEYWORDS
 
-_BY_CHARACTER = {
+_BOUNDS = "write the bounds as inequalities: sum_{0 <= k < N}"
+_CHOICE = "write `a if condition else b`"
+_PUNCTUATION = "a statement ends with its line, and takes no punctuation"
+
+# By the first pattern that matches where the lexer stopped.
+_BY_TEXT = {
+    r"[.;] *(#|\n|$)": _PUNCTUATION,
+    r"\.[*/^]": "operators act on single elements, and take no dot: y[i] = a[i]*b[i]",
+    r"(?<=\d\.)\.|(?<=\w)\.\.|[∈…]": _BOUNDS,
+    "~=": "write `!=`",
     ";": "write one statement a line",
     "@": "write a matrix product with indices: C[i,j] = sum_k A[i,k]*B[k,j]",
-    "&": "write `and`",
+    "[&∧]": "write `and`",
+    "∨": "write `or`",
     "!": "write `not`, or `!=`; a factorial is exp(lgamma(n + 1))",
-    "~": "write `not`",
-    "?": "write `a if condition else b`",
-    "\\": "LaTeX commands are not read; to go on over several lines, indent them",
-    "$": "LaTeX is not read: leave out the `$`",
-    "'": "a name cannot have a prime; a derivative is diff(y, x), and a transpose is A[j,i]",
-    "′": "a name cannot have a prime; a derivative is diff(y, x)",
-    ".": "a name cannot have a dot: write exp(x), not np.exp(x), and A[j,i] for a transpose",
+    "[~¬]": "write `not`",
+    r"\?": _CHOICE,
+    r"\\": "LaTeX commands are not read; to go on over several lines, indent them",
+    r"\$": "LaTeX is not read: leave out the `$`",
+    r"(?<=[\s,])['‘]|[“”]": 'a message goes in straight double quotes: "..."',
+    "['’′]": "a name cannot have a prime; a derivative is diff(y, x), and a transpose is A[j,i]",
+    r"\.": "a name cannot have a dot: write exp(x), not np.exp(x), and A[j,i] for a transpose",
     "√": "write sqrt(x)",
-    "∂": "write diff(y, x)",
-    "←": "write `=`",
-    "\0": "the text may have been decoded wrongly: save it as UTF-8",
-    "\ufffd": "the text may have been decoded wrongly: save it as UTF-8",
+    "[‖∥]": "write a norm with indices: sqrt(sum_i x[i]^2)",
+    "[⟨⊙⊗∘]": "write a product with indices: sum_i a[i]*b[i], or y[i] = a[i]*b[i]",
+    "[⌊⌈]": "write floor(x) or ceil(x)",
+    "[∂∇]": "write diff(y, x)",
+    "[←≔]": "write `=`",
+    "[\0\ufffd]": "the text may have been decoded wrongly: save it as UTF-8",
 }
+
+_BY_WORD = {
+    "if": _CHOICE,
+    "elif": "write `a if c else b if d else e`",
+    "where": f"{_CHOICE}; a named value has a statement of its own",
+    "for": "there are no loops: write sum_i x[i], or y[i] = x[i]",
+    "in": _BOUNDS,
+    "mod": "write a % b",
+}
+
+_REDUCTION_LIKE = re.compile(r"(?i:(sum|prod|mean|logsumexp|(?:arg)?m(?:ax|in)))(?:_\w{0,2})?|[ΣΠ]_?[a-z]?")
 
 _SHOWN = {"EQUAL": "`=`", "ELSE": "`else`", "RPAR": "`)`", "RSQB": "`]`", "RBRACE": "`}`", "LPAR": "`(`"}
 
@@ -55,7 +78,8 @@ def bad_character(text: str, position: int) -> tuple[str, str]:
     shown = f"`{character}`" if character.isprintable() else "character"
     if not (character.isascii() and character.isprintable()):
         shown += f" (U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip() + ")"
-    return f"unexpected {shown}", _BY_CHARACTER.get(character, "")
+    hints = (hint for pattern, hint in _BY_TEXT.items() if re.compile(pattern).match(text, position))
+    return f"unexpected {shown}", next(hints, "")
 
 
 def bad_token(tokens: Sequence[Token], position: int, expected: Collection[str]) -> tuple[str, str]:
@@ -101,10 +125,10 @@ def _hint(tokens: Sequence[Token], position: int) -> str:
             return f"write `output {token}`"
         if first in ("for", "while"):
             return "there are no loops: `y[i] = ...` holds for every i, and may read y[i-1]"
-        return suggestion(first, ("input", "size", "output", "def"))
+        return suggestion(first, ("input", "size", "output", "def")) or "write `name = expression`"
     if on_left and token == "(" and first not in KEYWORDS:
         return f"subscripts go in square brackets, {first}[i]; a function is `def {first}(x) = ...`"
-    if on_left and (token == "==" or (token == ":" and after == "=")):
+    if on_left and (token == "==" or (token, after) in ((":", "="), ("<", "-"))):
         return "define with `=`"
     if first in ("input", "size", "output"):
         return {
@@ -119,35 +143,64 @@ def _hint(tokens: Sequence[Token], position: int) -> str:
 
 def _hint_within_expression(tokens: Sequence[Token], position: int) -> str:
     before, token = tokens[position - 1], tokens[position]
-    statement = " ".join(tokens[max(0, position - 8) : position + 8])
     if before == "]" and token == "[":
         return "put all the subscripts in one pair of brackets: A[i,j]"
+    if hint := _BY_WORD.get(str(token)):
+        return hint
+    if (before, token) == ("<", ">"):
+        return "write `!=`"
+    if (before, token) == ("/", "*"):
+        return "a comment starts with `#`"
+    if token == "," and position == len(tokens) - 1:
+        return _PUNCTUATION
+    if hint := _misspelt_reduction(tokens, position):
+        return hint
     if token == "[":
         return "only a named tensor takes subscripts; to group, use round brackets"
     if token == ":":
         return "there are no slices: use an index, as in y[i] = x[i+1]"
     if token == "=":
-        if re.search(r"_ \{ \S+ =", statement):
-            return "write the bounds as inequalities: sum_{0 <= k < N}"
         return "compare with `==`, `<=` or `>=`; each definition has a line of its own"
     if token == "|":
         return "write abs(x) for an absolute value, and `or` between conditions"
-    if token == "if":
-        return "write `a if condition else b`"
-    if token == "for":
-        return "there are no loops: write sum_i x[i], or y[i] = x[i]"
-    if token == "in":
-        return "write the bounds as inequalities: sum_{0 <= k < N}"
-    if match := re.search(r"\b(sum|prod|max|min|mean|logsumexp)(?:_ | \{ |_\w+ , )", statement):
-        return f"write {match[1]}_k x[k] for one index, and {match[1]}_{{i,j}} A[i,j] for several"
+    if token == "{" and before.type == "NAME":
+        return f"subscripts go in square brackets: {before.rstrip('_')}[i,j]"
     if token == "{":
         return "braces only follow a reduction, as in sum_{i,j}; to group, use round brackets"
-    if before.type == "SUPERSCRIPT" and token == "(":
+    if token == "(" and (
+        before.type == "SUPERSCRIPT" or _is_power_of_function(tokens[max(0, position - 3) : position])
+    ):
         return "put the power after the call: sin(x)^2"
     if before.type == "NUMBER" and token == ",":
-        return "a decimal point is a dot: 0.5"
-    if token.type in ("NAME", "NUMBER", "LPAR", "REDUCTION") and (before.type in ("NAME", "NUMBER") or before in ")]"):
+        return _CHOICE if tokens.count("if") > tokens.count("else") else "a decimal point is a dot: 0.5"
+    if token.type in ("NAME", "NUMBER", "LPAR", "REDUCTION") and (
+        before.type in ("NAME", "NUMBER", "SUPERSCRIPT") or before in ")]"
+    ):
         if before.type == "NUMBER":
-            return f"a product needs `*`: {before}*{token}"
+            return f"a product needs `*`: {before}*{'(...)' if token == '(' else token}"
         return "a product needs `*`" + f", and a call needs brackets: {before}(x)" * (before.type == "NAME")
+    return ""
+
+
+def _is_power_of_function(tokens: Sequence[Token]) -> bool:
+    return tokens[0] in ARITIES and tokens[1].type == "POWER"
+
+
+def _misspelt_reduction(tokens: Sequence[Token], position: int) -> str:
+    """If a word like `sum` comes shortly before, and its indices are not written as the language writes them."""
+    for start in reversed(range(max(0, position - 12), position)):
+        word, rest = tokens[start], tokens[start + 1 : position + 1]
+        if word.type == "REDUCTION" and word.endswith("_"):  # its braces are in place
+            is_bound = rest[-1] == "^" or (rest[-1] == "=" and not {"}", "|"} & set(rest))
+            return _BOUNDS if is_bound else ""
+        if (
+            word.type == "NAME"
+            and (match := _REDUCTION_LIKE.fullmatch(word))
+            and (word not in ARITIES or rest[0] != "(")
+        ):
+            if rest[0] in ("=", "^", "<", "<="):
+                return _BOUNDS
+            if rest[0].type not in ("SIGN", "TIMES"):
+                name = match[1].lower() if match[1] else word[0]
+                return f"write {name}_k x[k] for one index, and {name}_{{i,j}} A[i,j] for several"
     return ""

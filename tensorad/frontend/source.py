@@ -14,8 +14,8 @@ MAX_SOURCE = 1_000_000
 
 # Each stands for one character, so that columns stay as the user sees them.
 _LOOK_ALIKES = {
-    "-": "−–—‐‑‒﹣－",
-    "*": "×·⋅∙∗•",
+    "-": "−–—‐‑‒―⁃˗﹣－",
+    "*": "×✕⨯·⋅∙∗•",
     "/": "÷∕⁄",
     "^": "ˆ",
     "|": "∣",
@@ -23,6 +23,7 @@ _LOOK_ALIKES = {
     "≥": "⩾≧",
     "Σ": "∑",
     "Π": "∏",
+    "Δ": "∆",
 }
 _PLAIN = {ord(fancy): plain for plain, group in _LOOK_ALIKES.items() for fancy in group}
 _PLAIN |= {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # the full-width forms of ASCII

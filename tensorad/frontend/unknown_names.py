@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from tensorad.errors import CompileError
@@ -65,9 +66,11 @@ def unknown_index(file: Declarations, node: Node, local: Collection[str], is_bou
             hint = f"list an index before a bound uses it, as in sum_{{{name}, k < {name}}}; or declare `size {name}`"
         return file.error(f"{name} is not a size or an index", node, close or hint)
     if glued := next((other for other in local if 1 < len(other) <= 6 and name in list(other)), None):
-        hint = f"`{glued}` is one index; several go in braces: sum_{{{','.join(glued)}}}"
+        hint = f"`{glued}` is one index; several go in braces: sum_{{{','.join(glued.replace('_', ''))}}}"
     elif len(name) > 1 and set(name) <= set(local):
         hint = f"put commas between subscripts: [{','.join(name)}]"
+    elif re.search(rf"\b(?:{'|'.join(REDUCTIONS)})_{name} *\[", file.source.plain):
+        hint = f"square brackets hold subscripts; to group, use round ones: sum_{name} (...)"
     elif file.rank(name):
         hint = f"to look up by the tensor {name}, write {name}[i]; to sum over an index {name}, write sum_{name}"
     elif close and len(name) > 2:

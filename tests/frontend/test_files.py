@@ -38,6 +38,10 @@ def test_spellings_give_the_same_kernel(spelling, tmp_path):
     assert str(parse(read_source(path), str(path))) == str(parse(PLAIN, "my kernel.tdsl"))
 
 
+def test_the_increment_sign_is_a_delta():
+    assert parse("y = \u2206t*x + \u0394t").inputs == ("Δt", "x")
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_another_encoding_is_named_as_the_cause(encoding, tmp_path):
     path = tmp_path / "kernel.tdsl"
