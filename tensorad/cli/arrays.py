@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import re
@@ -55,10 +56,10 @@ def files_among(words: Sequence[str]) -> list[str]:
 
 
 def _value(tensor: Tensor, text: str) -> Any:
-    for literal in (int, float, json.loads, complex):
+    for literal in (json.loads, ast.literal_eval) if text.startswith("[") else (int, float, json.loads, complex):
         try:
             return literal(text.replace("−", "-"))
-        except (ValueError, RecursionError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     if text.startswith("[") and not os.path.exists(text):
         raise OptionError(f"{tensor.name}={text} is not a list of numbers such as [[1,2],[3,4.5]]")

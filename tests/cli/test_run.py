@@ -18,6 +18,10 @@ def test_value_and_gradient_in_c(tensorad):
     )
 
 
+def test_a_printed_result_can_be_given_back(tensorad):
+    assert tensorad(*RUN, "X=[21., 42., 84.]", "W=[.5]") == "Y = [10.5, 21. , 42. ]\n"
+
+
 def test_a_seed_and_a_choice_of_inputs(tensorad):
     table = tensorad(*RUN, "X=x.npy", "W=w.npy", "dY=[1,0,-1]", "--wrt", "W", "-o", "out/all.npz")
     assert table.splitlines()[:4] == [
