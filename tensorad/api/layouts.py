@@ -227,7 +227,7 @@ class Batch(Transform):
 
 
 def _one_item(leaf: Any, axis: Any, what: str) -> Any:
-    if axis is None:
+    if not flatten(axis)[0]:  # None, or None for each number of a list
         return leaf
     shape, dtype, _ = example_of(leaf)
     axis = _axis(axis, len(shape), what)

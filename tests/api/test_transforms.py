@@ -279,3 +279,8 @@ def test_a_repeated_vjp_sees_what_has_changed():
         scale[0] = factor
         out, pullback = ta.vjp(kernel, point)
         assert (out, *pullback(1.0)) == (9 * factor, {"a": 6 * factor, "b": 9 * factor})
+
+
+def test_vmap_takes_none_for_each_number_of_a_tuple():
+    line = ta.vmap(lambda p, x: p[0] * x + p[1], in_axes=((None, None), 0))
+    assert line((2.0, 1.0), np.arange(3.0)).tolist() == [1, 3, 5]

@@ -44,8 +44,8 @@ np.where(A > 0, A, v), np.clip(A, -0.5, v**2), A.clip(min=0), np.select([v > 1, 
 np.stack([v, 2 * v, WEIGHTS], 1), np.concatenate([A, v[None], A]), np.hstack([v, 1.0]), np.vstack([A, v])
 np.column_stack([v, A.T]), np.append(v, A), *np.split(v, 2), *np.split(A, [1, 3], 1)
 np.array([v[0] * v[1], np.sin(v[2]), 1.0]), np.asarray(A) * 2
-np.roll(v, 1), np.roll(A, (-1, 5), (0, 1)), np.roll(A, 2), np.flip(T, 1), np.fliplr(A)
-np.repeat(A, 2, 1), np.repeat(v, [1, 0, 2, 1]), np.tile(v, (2, 2)), np.broadcast_to(v, (2, 4))
+np.roll(v, 1), np.roll(A, (-1, 5), (0, 1)), np.roll(A, 2), np.flip(T, 1), np.fliplr(A), np.roll(v[:0], 1)
+np.repeat(A, 2, 1), np.repeat(v, [1, 0, 2, 1]), np.tile(v, (2, 2)), np.broadcast_to(v, (2, 4)), np.tile(v[:0], 2)
 np.cumsum(A, 1), v.cumprod(), A.cumsum(), np.maximum.accumulate(v), np.diff(A, 2), np.diff(v, prepend=0)
 np.trace(A), np.trace(A, 2), np.diag(v), np.diag(v, -1), np.diag(A, 1), T.diagonal(0, 1, 2), np.tril(A), np.triu(T, 1)
 np.pad(v, 2), np.pad(A, ((1, 0), (0, 2)), constant_values=3.0), np.pad(v, (1, 2), constant_values=(1, 2))
@@ -63,6 +63,13 @@ scipy.special.ndtr(v), scipy.special.xlogy(A, v**2), scipy.special.log_expit(v),
 scipy.special.logsumexp(A, axis=1), scipy.special.softmax(A, axis=0), scipy.special.log_softmax(v)
 np.abs(v + 1j * A), np.angle(v + 2j), (np.exp(1j * v) * (v - 1j).conj()).imag, np.linalg.norm(v + 1j)
 ta.sum(A, 0), ta.logsumexp(A), ta.max(v, 0.0), ta.softplus(A), ta.clamp(v, -0.3, 0.3), ta.where(v > 0, 1, v)
+((v > 0) + (A > 0)) * v, (v > 0) * (A > 0) + (T > 0), (A > 0) @ (v > 0), np.diff(A > 0), np.dot(A > 0, A.T > 0)
+(A > 0).max(0) + (v < 0), np.minimum(v > 0, A > 0), np.pad(v > 0, 1), np.diag(v > 0), ((v[0] > 0).sum() + True) * v
+T[:, 0, ..., [0, 1]], T[:, [0, 1], ..., [0, 1]], np.take(v, WEIGHTS > 0), np.take(A, (0, 5)), np.take(v, v > 0)
+np.average(T, (0, 1), A[:2, :3]), np.average(T[:, :2, :2], (2, 0), A[:2, :2]), np.take_along_axis(A, PICKS, None)
+np.pad(v, np.array(1), constant_values=v[:2]), np.array(v, ndmin=2), np.heaviside([0, 1, 0, -1], v), np.copysign(1, v)
+np.array([v[0]] * v.shape[0]), np.ones(A.shape[0] * (2,)), v[: round(A.shape[0] * 0.6)], round(3 * v[0]), round(v[0], 1)
+np.diag(v, A.shape[0] - 4), np.linalg.norm(v, A.shape[0]), {"3": v, "4": A}[f"{v.shape[0]}"], np.fmod(A.argmax(1), -2)
 """.strip().splitlines()
 
 
@@ -111,6 +118,24 @@ def test_one_kernel_is_right_at_every_size(formula):
     for n, m in [(5, 5), (1, 5), (1, 1), (6, 6), (5, 1), (2, 2), (0, 0), (0, 1), (5, 5)]:
         args = np.arange(n) + 1.5, np.arange(m) * 2.0
         assert_same(kernel(*args), function(*args))
+
+
+def test_special_values_agree_with_numpy():
+    function = function_of("w", "scipy.special.xlogy(0, w), scipy.special.xlog1py(0, w), np.var(w[2:], ddof=4)")
+    w = np.array([np.nan, np.inf, 0.0, -1.0, 2.0])
+    with np.errstate(all="ignore"), pytest.warns(RuntimeWarning, match="Degrees of freedom"):
+        assert_same(ta.kernel(function)(w), function(w))
+
+
+def test_conditions_count_in_index_notation_and_as_python_bools():
+    counts = ta.kernel(lambda x, flag: (ta.tensor(lambda i: (x[i] > 0) + (x[i] > 1)), flag + flag))
+    assert_same(counts(np.array([0.0, 1, 2]), True), ([0, 1, 2], 2))
+
+
+@pytest.mark.parametrize("formula", ["A.T.ravel('K')", "A.astype(object)", "scipy.special.logsumexp(v, b=v)"])
+def test_what_has_no_traced_form_is_refused(formula):
+    with pytest.raises(ta.CompileError):
+        ta.kernel(function_of("v, A, T", formula))(*arguments())
 
 
 def test_updates_give_changed_copies():

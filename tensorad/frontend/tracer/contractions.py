@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensorad.frontend.surface import Term
 from tensorad.frontend.tracer import notation, terms
 from tensorad.frontend.tracer.capture import traced
-from tensorad.frontend.tracer.elementwise import broadcast_extents, where
+from tensorad.frontend.tracer.elementwise import are_masks, astype, broadcast_extents, where
 from tensorad.frontend.tracer.locations import mismatch, refusal
 from tensorad.frontend.tracer.rearranging import moveaxis, same_extent
 from tensorad.frontend.tracer.reductions import reduce_over
@@ -65,7 +65,8 @@ def contract(operands: Sequence[tuple[Any, Labels]], result: Labels, exact: Labe
         return functools.reduce(functools.partial(op, "mul"), elements)
 
     shape, over = ([extents[label] for label in labels] for labels in (result, summed))
-    return reduce_over(trace, Reduction.SUM, shape, over, max(Kind.INT, *(x.kind for x, _ in factors)), body)
+    total = reduce_over(trace, Reduction.SUM, shape, over, max(Kind.INT, *(x.kind for x, _ in factors)), body)
+    return astype(total, bool) if are_masks(*(x for x, _ in factors)) else total
 
 
 def _leading(count: int) -> list[int]:
@@ -98,7 +99,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
 
 @implements(np.dot)
 def _dot(a: Any, b: Any) -> Any:
-    return _tensordot(a, b, (-1, max(np.ndim(b) - 2, 0))) if np.ndim(a) and np.ndim(b) else a * b
+    return _tensordot(a, b, (-1, max(np.ndim(b) - 2, 0))) if np.ndim(a) and np.ndim(b) else np.multiply(a, b)
 
 
 @implements(np.einsum)
@@ -195,7 +196,7 @@ def _matrix_power(a: Tracer, n: int) -> Tracer:
 
 register(
     {
-        np.inner: lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b,
+        np.inner: lambda a, b: _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else np.multiply(a, b),
         np.outer: lambda a, b: np.ravel(traced(a))[:, None] * np.ravel(traced(b)),
         np.vdot: lambda a, b: _matmul(np.conj(np.ravel(traced(a))), np.ravel(traced(b))),
         np.linalg.multi_dot: lambda arrays: functools.reduce(_matmul, arrays),

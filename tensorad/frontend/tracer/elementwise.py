@@ -138,7 +138,9 @@ def power(base: Any, exponent: Any) -> Tracer:
 @implements(np.astype)
 def astype(x: Any, dtype: Any, copy: bool = True) -> Tracer:
     """A change of kind. The precision is the call's."""
-    value, kind = traced(x), DTYPE_KINDS[np.dtype(dtype).kind]
+    value, kind = traced(x), DTYPE_KINDS.get(np.dtype(dtype).kind)
+    if kind is None:
+        raise refusal(f"a traced value cannot have the dtype {np.dtype(dtype)}")
     if kind is value.kind:
         return value
     if kind is Kind.BOOL:
@@ -154,8 +156,9 @@ def astype(x: Any, dtype: Any, copy: bool = True) -> Tracer:
 
 
 @implements(np.asarray)
-def asarray(a: Any, dtype: Any = None, **layout: Any) -> Tracer:
-    return traced(a) if dtype is None else astype(a, dtype)
+def asarray(a: Any, dtype: Any = None, *, ndmin: int = 0, **layout: Any) -> Tracer:
+    x = traced(a) if dtype is None else astype(a, dtype)
+    return x if x.ndim >= ndmin else x[(*[None] * (ndmin - x.ndim), ...)]
 
 
 def _truncate(x: Any) -> Tracer:
@@ -190,6 +193,18 @@ def _logical(name: str) -> Callable[..., Tracer]:
     return on_conditions
 
 
+def are_masks(*operands: Any) -> bool:
+    """Whether NumPy would combine these by logic. Python's bools and the conditions of index notation count."""
+    if not all(isinstance(each, bool) or getattr(each, "dtype", None) == np.bool_ for each in operands):
+        return False
+    values = list(map(traced, operands))
+    return any(value.known is None for value in values) and not any(value.indices for value in values)
+
+
+def _arithmetic(name: str, on_masks: str) -> Callable[[Any, Any], Tracer]:
+    return lambda a, b: apply(on_masks if are_masks(a, b) else name, a, b)
+
+
 def _only_complex(name: str) -> Callable[[Any], Tracer]:
     return lambda val: val if val.kind is Kind.INT and name != "imag" else apply(name, val)
 
@@ -203,7 +218,11 @@ def _ignoring_nan(name: str) -> Callable[[Any, Any], Tracer]:
 
 
 def _times_log(name: str) -> Callable[[Any, Any], Tracer]:
-    return lambda x, y: where((traced(x) == 0) & ~(apply(name, y) > -math.inf), 0.0, x * apply(name, y))
+    def product(x: Any, y: Any) -> Tracer:
+        logarithm: Any = apply(name, y)
+        return where((traced(x) == 0) & ~np.isfinite(logarithm) & ~_is_nan(traced(y)), 0.0, x * logarithm)
+
+    return product
 
 
 def _sinc(x: Any) -> Any:
@@ -246,8 +265,8 @@ def iota(extent: Expr) -> Tracer:
 
 
 _UFUNC_NAMES = {
-    "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "floor_divide": "floordiv",
-    "remainder": "mod", "absolute": "abs", "fabs": "abs", "minimum": "min", "maximum": "max", "clip": "clamp",
+    "subtract": "sub", "divide": "div", "negative": "neg", "floor_divide": "floordiv",
+    "remainder": "mod", "absolute": "abs", "fabs": "abs", "clip": "clamp",
     "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne",
     "logical_and": "and", "logical_or": "or", "logical_not": "not",
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
@@ -258,18 +277,22 @@ register({name: functools.partial(apply, name) for name in FUNCTIONS})
 register({ufunc: functools.partial(apply, name) for ufunc, name in _UFUNC_NAMES.items()})
 register(
     {
+        "add": _arithmetic("add", "or"),
+        "multiply": _arithmetic("mul", "and"),
+        "maximum": _arithmetic("max", "or"),
+        "minimum": _arithmetic("min", "and"),
         "positive": traced,
         "square": lambda x: power(x, 2),
         "reciprocal": lambda x: 1 / x,
         "divmod": lambda a, b: (apply("floordiv", a, b), apply("mod", a, b)),
-        "fmod": lambda a, b: a - b * _truncate(apply("div", a, b)),
+        "fmod": lambda a, b: where(a < 0, -apply("mod", -a, abs(b)), apply("mod", a, abs(b))),
         "exp2": lambda x: 2.0**x,
         "exp10": lambda x: 10.0**x,
         "log10": lambda x: np.log(x) / math.log(10),
         "logaddexp2": lambda a, b: apply("logaddexp", a * math.log(2), b * math.log(2)) / math.log(2),
         "trunc": _truncate,
         "rint": _round_to_even,
-        "copysign": lambda a, b: where((traced(b) < 0) | (apply("div", 1, b) < 0), -abs(a), abs(a)),
+        "copysign": lambda a, b: where((traced(b) < 0) | (apply("div", 1, b) < 0), -1.0, 1.0) * abs(a),
         "heaviside": lambda x, middle: where(x == 0, middle, (apply("sign", x) + 1) / 2),
         "fmax": _ignoring_nan("max"),
         "fmin": _ignoring_nan("min"),

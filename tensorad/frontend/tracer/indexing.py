@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tensorad.errors import BoundsError
 from tensorad.frontend.surface import Range, Reduce, Term, Value, Var
@@ -17,6 +16,7 @@ from tensorad.frontend.tracer.capture import as_extent, as_number, traced
 from tensorad.frontend.tracer.elementwise import astype, broadcast, broadcast_all, broadcast_extents, iota, where
 from tensorad.frontend.tracer.locations import here, mismatch, refusal, spelling
 from tensorad.frontend.tracer.proxies import ArrayProxy, holds_tracer
+from tensorad.frontend.tracer.rearranging import on_axis
 from tensorad.frontend.tracer.terms import op
 from tensorad.frontend.tracer.trace import Trace
 from tensorad.frontend.tracer.value import ONE, Tracer, from_source, generate, implements
@@ -41,7 +41,8 @@ class _Selection:
     """What a key picks from a shape: one item per axis, and the shape of the result."""
 
     def __init__(self, x: Tracer, key: Any) -> None:
-        written = _one_per_axis(x, key if isinstance(key, tuple) else (key,))
+        key = key if isinstance(key, tuple) else (key,)
+        written = _one_per_axis(x, key)
         extents = iter(enumerate(x.extents))
         self.parts = [None if item is None else _resolve(x.owner, item, *next(extents)) for item in written]
         picks = [at for at, part in enumerate(self.parts) if isinstance(part, Tracer)]
@@ -50,7 +51,9 @@ class _Selection:
             self.parts[at] = array
         self.picked = arrays[0].extents if arrays else ()
         # As in NumPy, the axes of index arrays stay in their place only if the arrays are next to each other.
-        self.offset = picks[0] if picks and picks[-1] - picks[0] < len(picks) else 0
+        # Even an ellipsis that stands for no axis parts them.
+        places = [at for at, item in enumerate(key) if not (item is None or item is ... or isinstance(item, slice))]
+        self.offset = picks[0] if picks and places[-1] - places[0] < len(places) else 0
         others = [ONE if part is None else part.extent for part in self.parts if not isinstance(part, Tracer)]
         self.extents = (*others[: self.offset], *self.picked, *others[self.offset :])
 
@@ -189,14 +192,15 @@ def _window(trace: Trace, item: slice, step: int) -> _Slice:
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: int | None = None) -> Tracer:
-    if axis is None:
-        return getitem(np.ravel(traced(a)), indices)
-    return getitem(a, (*[slice(None)] * normalize_axis_index(axis, np.ndim(a)), indices))
+    x, axis = on_axis(a, axis)
+    if traced(indices).kind is Kind.BOOL:  # positions here, not a mask
+        indices = astype(indices, int)
+    return getitem(x, (*[slice(None)] * axis, indices))
 
 
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Tracer:
-    x = traced(arr)
+def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tracer:
+    x, axis = on_axis(arr, axis)
     key: list[Any] = [iota(extent)[(..., *[None] * (x.ndim - 1 - at))] for at, extent in enumerate(x.extents)]
     key[axis] = indices
     return getitem(x, tuple(key))

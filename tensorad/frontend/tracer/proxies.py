@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tensorad.frontend.symbolic import Composite, Symbolic
-from tensorad.frontend.tracer.value import IMPLEMENTATIONS
+from tensorad.frontend.tracer.value import IMPLEMENTATIONS, dispatch
 from tensorad.frontend.tracer.watch import (
     MISSING,
     StandIn,
@@ -130,7 +130,9 @@ class _Redirected(StandIn):
     def __call__(self, first: Any, *args: Any, **options: Any) -> Any:
         if self._key is np.asarray and type(first) is ArrayProxy and not (args or options):
             return first if self._function is np.asarray else self._function(first)
-        return (IMPLEMENTATIONS[self._key] if holds_tracer(first) else self._function)(first, *args, **options)
+        if holds_tracer(first):
+            return dispatch(self._key, self._function.__name__, (first, *args), options)
+        return self._function(first, *args, **options)
 
 
 def _from_library(value: Any) -> Any:

@@ -12,10 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tensorad.frontend.surface import Pad, Term, TermLike, Value
+from tensorad.frontend.surface import Pad, Term, TermLike
 from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.capture import as_extent, as_extents, as_number, traced
-from tensorad.frontend.tracer.elementwise import astype, broadcast, broadcast_all, broadcast_extents, iota, where
+from tensorad.frontend.tracer.elementwise import (
+    asarray,
+    astype,
+    broadcast,
+    broadcast_all,
+    broadcast_extents,
+    iota,
+    where,
+)
 from tensorad.frontend.tracer.locations import mismatch, refusal
 from tensorad.frontend.tracer.terms import op
 from tensorad.frontend.tracer.trace import Trace
@@ -73,7 +81,7 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Tracer:
 
 @implements(np.swapaxes)
 def _swapaxes(a: Tracer, axis1: int, axis2: int) -> Tracer:
-    order = list(range(a.ndim))
+    order, (axis1, axis2) = list(range(a.ndim)), normalize_axis_tuple((axis1, axis2), a.ndim, allow_duplicate=True)
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return transpose(a, order)
 
@@ -101,11 +109,6 @@ def _squeeze(a: Tracer, axis: Any = None) -> Tracer:
     return a[tuple(0 if position in gone else slice(None) for position in range(a.ndim))]
 
 
-def _at_least(a: Any, rank: int) -> Tracer:
-    x = traced(a)
-    return x if x.ndim >= rank else x[(*[None] * (rank - x.ndim), ...)]
-
-
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Tracer:
     x, wanted = traced(array), as_extents(shape)
@@ -118,6 +121,8 @@ def _broadcast_to(array: Any, shape: Any) -> Tracer:
 @implements(np.reshape)
 def _reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> Tracer:
     x, new = traced(a), as_extents(shape)
+    if order not in ("C", "F"):
+        raise refusal(f"order={order!r} cannot be traced", "traced values have no layout in memory: use 'C' or 'F'")
     if order == "F":
         return transpose(_reshape(transpose(x), (shape if isinstance(shape, tuple | list) else [shape])[::-1]))
     trace = x.owner
@@ -211,7 +216,7 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Tracer:
 
 @implements(np.hstack)
 def _hstack(tup: Sequence[Any]) -> Tracer:
-    parts = [_at_least(each, 1) for each in tup]
+    parts = [asarray(each, ndmin=1) for each in tup]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
@@ -250,7 +255,11 @@ def _roll(a: Tracer, shift: Any, axis: Any = None) -> Tracer:
 
 
 def _roll_axis(x: Tracer, axis: int, shift: Term) -> Tracer:
-    return along(x, axis, x.extents[axis], lambda k: op("mod", op("sub", k, shift), x.extents[axis]))
+    return along(x, axis, x.extents[axis], lambda k: _wrapped(op("sub", k, shift), x.extents[axis]))
+
+
+def _wrapped(k: Term, extent: Expr) -> Term:
+    return k if extent is Const(0) else op("mod", k, extent)
 
 
 @implements(np.repeat)
@@ -268,18 +277,18 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 @implements(np.tile)
 def _tile(A: Any, reps: Any) -> Tracer:
     counts = as_extents(reps)
-    x = _at_least(A, len(counts))
+    x = asarray(A, ndmin=len(counts))
     counts = [ONE] * (x.ndim - len(counts)) + counts
 
     def origin(*at: Term) -> list[Term]:
-        return [k if n is ONE else op("mod", k, e) for k, n, e in zip(at, counts, x.extents, strict=True)]
+        return [k if n is ONE else _wrapped(k, e) for k, n, e in zip(at, counts, x.extents, strict=True)]
 
     return view(x, [extent * count for extent, count in zip(x.extents, counts, strict=True)], origin)
 
 
 _BORDERS: dict[str, Callable[[Term, Expr], Term]] = {
     "edge": lambda k, n: op("clamp", k, 0, n - 1),
-    "wrap": lambda k, n: op("mod", k, n),
+    "wrap": _wrapped,
     "reflect": lambda k, n: op("min", op("abs", k), op("sub", 2 * n - 2, k)),
     "symmetric": lambda k, n: op("min", op("max", k, op("sub", -1, k)), op("sub", 2 * n - 1, k)),
 }
@@ -287,10 +296,14 @@ _BORDERS: dict[str, Callable[[Term, Expr], Term]] = {
 
 def _pairs(given: Any, rank: int) -> Any:
     """What `np.pad` takes for both ends of every axis, spelt out."""
-    nested = isinstance(given, tuple | list | np.ndarray)
-    rows = list(given) if nested and isinstance(given[0], tuple | list | np.ndarray) else [given if nested else [given]]
-    if len(rows) not in (1, rank):
-        raise mismatch(f"np.pad got {len(rows)} pairs for {rank} axes")
+
+    def is_nested(part: Any) -> bool:
+        return isinstance(part, tuple | list) or np.ndim(part) > 0
+
+    rows = [[given[()] if isinstance(given, np.ndarray) else given]] if not is_nested(given) else [given]
+    rows = list(given) if is_nested(rows[0][0]) else rows
+    if len(rows) not in (1, rank) or any(len(row) > 2 for row in rows):
+        raise mismatch(f"np.pad needs one pair, or one for each of the {rank} axes")
     return [(row[0], row[-1]) for row in (rows * rank)[:rank]]
 
 
@@ -309,6 +322,10 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
     return x
 
 
+def _zero(like: Tracer) -> int:
+    return False if like.kind is Kind.BOOL else 0
+
+
 def _pad_axis(x: Tracer, axis: int, before: Expr, after: Expr, mode: str, fills: Sequence[Any]) -> Tracer:
     extent = x.extents[axis]
     if mode == "constant":
@@ -318,7 +335,7 @@ def _pad_axis(x: Tracer, axis: int, before: Expr, after: Expr, mode: str, fills:
         ]
         if as_number(fills[0]) == as_number(fills[1]) == 0 and not x.indices:  # which passes know to be zero
             x = x.stored()
-            element = lambda *at: Pad(x.element(*replaced(at, axis, op("sub", at[axis], before))))  # type: ignore[arg-type]  # noqa: E731
+            element = lambda *at: Pad(x.element(*replaced(at, axis, op("sub", at[axis], before))), _zero(x))  # type: ignore[arg-type]  # noqa: E731
             return generate(x.owner, replaced(x.extents, axis, before + extent + after), x.kind, element)
         return concatenate([ends[0], x, ends[1]], axis)
     reach = {"reflect": extent - 1, "symmetric": extent}.get(mode)
@@ -345,7 +362,9 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         parts = [traced(each) for each in (prepend, x, append) if each is not None]
         x = concatenate([p if p.ndim else broadcast(p, replaced(x.extents, axis, ONE)) for p in parts], axis)
     for _ in range(n):
-        x = on_slice(x, axis, 1, None) - on_slice(x, axis, None, -1)
+        x = (operator.ne if x.kind is Kind.BOOL else operator.sub)(
+            on_slice(x, axis, 1, None), on_slice(x, axis, None, -1)
+        )
     return x
 
 
@@ -367,10 +386,11 @@ def diagonal(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
 def _diag(v: Tracer, k: int = 0) -> Tracer:
     if v.ndim != 1:
         return diagonal(v, k)
+    k = operator.index(k)
     side = v.extents[0] + abs(k)
 
     def element(i: Term, j: Term) -> Term:
-        return op("if", op("eq", op("add", i, k), j), v.element(i if k >= 0 else j), Value(0))
+        return op("if", op("eq", op("add", i, k), j), v.element(i if k >= 0 else j), _zero(v))
 
     return generate(v.owner, [side, side], v.kind, element, v.weight + 1)
 
@@ -378,7 +398,7 @@ def _diag(v: Tracer, k: int = 0) -> Tracer:
 def _triangle(keeps: Callable[[Any, Any], Any]) -> Callable[..., Tracer]:
     def select(m: Tracer, k: int = 0) -> Tracer:
         rows, columns = m.extents[-2:] if m.ndim > 1 else m.extents * 2
-        return where(keeps(iota(rows)[:, None] + k, iota(columns)), m, False if m.kind is Kind.BOOL else 0)
+        return where(keeps(iota(rows)[:, None] + k, iota(columns)), m, _zero(m))
 
     return select
 
@@ -399,9 +419,9 @@ register(
     {
         np.ravel: lambda a, order="C": _reshape(a, -1, order),
         np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
-        np.atleast_1d: lambda a: _at_least(a, 1),
-        np.atleast_2d: lambda a: _at_least(a, 2),
-        np.vstack: lambda tup: concatenate([_at_least(each, 2) for each in tup]),
+        np.atleast_1d: lambda a: asarray(a, ndmin=1),
+        np.atleast_2d: lambda a: asarray(a, ndmin=2),
+        np.vstack: lambda tup: concatenate([asarray(each, ndmin=2) for each in tup]),
         np.column_stack: lambda tup: concatenate(
             [traced(a) if np.ndim(a) > 1 else _reshape(a, (-1, 1)) for a in tup], 1
         ),

@@ -14,9 +14,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensorad.frontend.surface import Element, Pad, Range, Reduce, Term, TermLike
 from tensorad.frontend.tracer import terms
 from tensorad.frontend.tracer.capture import traced
-from tensorad.frontend.tracer.elementwise import apply, astype, broadcast_all
+from tensorad.frontend.tracer.elementwise import apply, are_masks, astype, broadcast_all
 from tensorad.frontend.tracer.locations import assigned_name, here, refusal
-from tensorad.frontend.tracer.rearranging import diagonal, expand_dims, on_axis, on_slice, replaced
+from tensorad.frontend.tracer.rearranging import diagonal, expand_dims, moveaxis, on_axis, on_slice, replaced
 from tensorad.frontend.tracer.terms import op
 from tensorad.frontend.tracer.trace import Trace
 from tensorad.frontend.tracer.value import Tracer, from_tensor, generate, implements, register, store
@@ -63,7 +63,7 @@ def reduce(reduction: Reduction, a: Any, axis: Any = None, keepdims: bool = Fals
         flat = reduce(reduction, np.ravel(x), where=np.ravel(mask))
         return flat[(None,) * x.ndim] if keepdims else flat
     gone = tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
-    if not gone and where is not True:
+    if not gone and (where is not True or x.kind < reduced_kind(reduction, x.kind)):
         return reduce(reduction, x[None], 0, where=mask[None])
     kept = [position for position in range(x.ndim) if position not in gone]
 
@@ -80,6 +80,8 @@ def _accumulating(reduction: Reduction, join: str) -> Callable[..., Tracer]:
         a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Tracer:
         result = reduce(reduction, a if dtype is None else astype(a, dtype), axis, keepdims, where)
+        if join in ("max", "min") and are_masks(a):
+            result = result > 0
         return result if initial is None else apply(join, result, initial)
 
     return function
@@ -97,7 +99,7 @@ def _squared_modulus(x: Any) -> Any:
 def _variance(a: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     squares = _squared_modulus(a.shareable() - np.mean(a, axis, keepdims=True))
     count = math.prod(a.shape[at] for at in (range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)))
-    return np.sum(squares, axis, keepdims=keepdims) / (count - ddof)
+    return np.sum(squares, axis, keepdims=keepdims) / np.maximum(count - ddof, 0)
 
 
 @implements(np.average)
@@ -106,13 +108,14 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     if weights is None:
         return np.mean(x, axis, keepdims=keepdims)
     w = traced(weights)
-    if w.ndim == 1 and x.ndim > 1:
-        w = expand_dims(w, [at for at in range(x.ndim) if at != axis % x.ndim])
+    if axis is not None and w.ndim < x.ndim:  # the weights have just the axes that are averaged, in that order
+        w = moveaxis(w[(..., *[None] * (x.ndim - w.ndim))], range(w.ndim), axis)
     return np.sum(x * w, axis, keepdims=keepdims) / np.sum(w, axis, keepdims=keepdims)
 
 
 @implements(np.linalg.norm)
 def _norm(x: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    ord = float(ord) if isinstance(ord, Tracer) else ord
     is_matrix = len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2
     if ord in (None, "fro") or (ord == 2 and not is_matrix):
         return np.sqrt(np.sum(_squared_modulus(x), axis, keepdims=keepdims))

@@ -175,6 +175,20 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
 
     item = __float__
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if self.static is not None:
+            return round(self.owner.pin(self.static), ndigits)
+        return np.round(self).astype(int) if ndigits is None else np.round(self, ndigits)
+
+    def __mul__(self, other: Any) -> Any:
+        """A size is a Python int, so `[0] * n` repeats the list."""
+        if isinstance(other, list | tuple) and self.static is not None and self.kind <= Kind.INT:
+            return other * int(self)
+        return super().__mul__(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self * other if isinstance(other, list | tuple) else super().__rmul__(other)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         hint = "use ta.asarray in place of np.asarray and np.array, and ta.asarray(W)[i] to subscript a NumPy array; "
         hint += f"for a function that tensorad does not know, {_INDEX_NOTATION}"
@@ -184,7 +198,10 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
         return id(self) if self.static is None else hash(self.owner.pin(self.static))
 
     def __format__(self, specification: str) -> str:
-        return repr(self)
+        return repr(self) if self.static is None else format(self.owner.pin(self.static), specification)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __copy__(self) -> Tracer:
         return self
@@ -197,13 +214,14 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if "out" in options:
             raise refusal("a traced result cannot be written into an array", _IN_PLACE)
+        operands = tuple([IMPLEMENTATIONS[np.asarray](x) if isinstance(x, list | tuple) else x for x in operands])
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         if method == "outer" and ufunc.__name__ in IMPLEMENTATIONS:
             return IMPLEMENTATIONS[method](ufunc, *operands)
-        return _dispatch(name, name, operands, options)
+        return dispatch(name, name, operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
-        return _dispatch(function, f"{function.__module__}.{function.__name__}", args, options)
+        return dispatch(function, f"{function.__module__}.{function.__name__}", args, options)
 
     def __getitem__(self, key: Any) -> Tracer:
         found: Tracer = IMPLEMENTATIONS[operator.getitem](self, key)
@@ -246,7 +264,7 @@ class Tracer(NDArrayOperatorsMixin, Symbolic):
         raise AttributeError(f"traced values have no attribute {name!r}: {_INDEX_NOTATION}")
 
 
-def _dispatch(key: Any, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+def dispatch(key: Any, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
     function = IMPLEMENTATIONS.get(key)
     if function is None:
         raise refusal(f"{name} cannot be traced", _INDEX_NOTATION)
