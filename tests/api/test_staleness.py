@@ -201,3 +201,26 @@ def test_printed_source_has_the_current_numbers():
     for c in (2.5, 3.5):
         kernel = ta.kernel(lambda x: c * x)  # noqa: B023
         assert ta.compile(kernel.source("tdsl", 1.0))(2.0) == 2 * c
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_closed_over_buffer_that_the_function_fills_again(watched):
+    buffer, other = np.zeros(3), None if watched else np.random.default_rng(0)
+
+    def function(x):
+        total = x * buffer if other is None else buffer * x
+        for step in (1.0, 2.0):
+            buffer[:] = step
+            total = total + x * buffer
+        return total
+
+    kernel = ta.kernel(function)
+    for start in (0.0, 0.0, 2.0, 2.0, 5.0):
+        buffer[:] = start
+        assert_allclose(kernel(X), (start + 3) * X)
+
+
+def test_a_function_inside_a_ufunc():
+    rates = [2.0]
+    rate = np.frompyfunc(rates.__getitem__, 1, 1)
+    follows(lambda x: x * rate(0), lambda: rates.insert(0, 3.0))

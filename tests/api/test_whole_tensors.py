@@ -32,7 +32,7 @@ np.sum(A, where=A > 0), np.max(A, 1, initial=0.5), np.add.reduce(A), np.logaddex
 A.var(0), T.std(), np.var(A, 1, ddof=1, keepdims=True), np.average(A, 1, WEIGHTS + 2)
 A.reshape(4, 3), A.ravel(), T.reshape(2, -1), T.reshape(-1, 4), v.reshape(2, 1, 2), T.reshape(4, 6, order="F")
 T.reshape(2, 3, 2, 2), T.reshape(3, 2, 2, 2), T.reshape(6, 2, 2), A.reshape(2, 3, 2), T.reshape(3, 8)
-A.reshape(A.shape[0], 2, -1), v.reshape(-1, 1), v[:1].reshape(()), v[:0].reshape(0, 3)
+A.reshape(A.shape[0], 2, -1), v.reshape(-1, 1), v[:1].reshape(()), v[:0].reshape(0, 3), A.reshape(np.array([2, 6]))
 T.T, T.transpose(1, 0, 2), T.swapaxes(0, 2), np.moveaxis(T, 0, -1), np.expand_dims(A, 1).squeeze()
 np.einsum("ij,j", A, v), np.einsum("bij,kj->bki", T, A), np.einsum("...j,j->...", T, v), np.einsum("ii", A[:, 1:])
 np.einsum("ij,kj,k,->i", A, A, v[1:], 2.0), np.einsum("ii->i", A[:, :3]), np.einsum("ij,ij->ij", A, A[:1])

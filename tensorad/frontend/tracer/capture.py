@@ -13,6 +13,7 @@ from tensorad.frontend.tracer.locations import refusal
 from tensorad.frontend.tracer.proxies import ArrayProxy, holds_tracer
 from tensorad.frontend.tracer.trace import Trace, current, escaped
 from tensorad.frontend.tracer.value import IMPLEMENTATIONS, Tracer, from_integer, from_tensor
+from tensorad.frontend.tracer.watch import snapshot
 from tensorad.ir.expr import Const, Expr, Kind
 from tensorad.ir.program import fresh_name
 
@@ -45,6 +46,7 @@ def as_number(value: Any) -> bool | int | float | complex | None:
 
 def as_extent(value: Any) -> Expr:
     """An int or a size, as an expression in sizes. An int that has been seen to change becomes a size."""
+    value = value[()] if isinstance(value, np.ndarray) else value
     number, trace = as_number(value), current()
     if type(number) is int and trace.is_changing(number):
         return _hidden_size(trace, abs(number), abs(number)) * (-1 if number < 0 else 1)
@@ -55,7 +57,16 @@ def as_extent(value: Any) -> Expr:
 
 
 def as_extents(shape: Any) -> list[Expr]:
-    return [as_extent(each) for each in (shape if isinstance(shape, tuple | list) else (shape,))]
+    return [as_extent(each) for each in listed(shape)]
+
+
+def listed(given: Any) -> list[Any]:
+    """The items of a sequence or an array, or a scalar by itself."""
+    return list(given) if is_sequence(given) else [given]
+
+
+def is_sequence(given: Any) -> bool:
+    return isinstance(given, tuple | list) or np.ndim(given) > 0
 
 
 def hidden_input(trace: Trace, name: str, value: Any, example: Example) -> Tracer:
@@ -96,13 +107,16 @@ def _from_array(trace: Trace, value: Any) -> Tracer:
         if array.transposed is not None:
             flipped: Tracer = _from_array(trace, array.transposed).T
             return flipped
-        name = array.name
+        name, now = array.name, array.array
     else:
-        name = trace.closed_over.get(id(array), "")
-    if id(array) in trace.captures and (name or np.array_equal(array, trace.captures[id(array)][0][1])):
-        return trace.captures[id(array)][1]
-    # The function may yet write to an array of its own, such as a buffer that a loop fills again.
-    kept = array if name else array.copy()
+        name, now = trace.closed_over.get(id(array), ""), array
+    if id(array) in trace.captures:
+        (_, kept), captured = trace.captures[id(array)]
+        then = kept.held if type(kept) is ArrayProxy else kept
+        if then is now or (then.shape, then.tobytes()) == (now.shape, now.tobytes()):
+            return captured
+    # The function may yet write to the array, as to a buffer that a loop fills again. A proxy sees that coming.
+    kept = array if type(array) is ArrayProxy and array.held is now else snapshot(now) if name else now.copy()
     captured = hidden_input(trace, name or "c", kept, example_of(array))
     trace.captures[id(array)] = (array, kept), captured
     return captured

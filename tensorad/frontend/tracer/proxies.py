@@ -51,6 +51,7 @@ class ArrayProxy(NDArrayOperatorsMixin, StandIn):
         self, array: Any, name: str, on_read: Callable[[], None], transposed: ArrayProxy | None = None
     ) -> None:
         self.array, self.name, self.on_read, self.transposed = array, name, on_read, transposed
+        self.held = array  # what it was until it was first read
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for the user's `isinstance`

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tensorad.frontend.surface import Pad, Term, TermLike
 from tensorad.frontend.tracer import terms
-from tensorad.frontend.tracer.capture import as_extent, as_extents, as_number, traced
+from tensorad.frontend.tracer.capture import as_extent, as_extents, as_number, is_sequence, listed, traced
 from tensorad.frontend.tracer.elementwise import (
     asarray,
     astype,
@@ -124,7 +124,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> 
     if order not in ("C", "F"):
         raise refusal(f"order={order!r} cannot be traced", "traced values have no layout in memory: use 'C' or 'F'")
     if order == "F":
-        return transpose(_reshape(transpose(x), (shape if isinstance(shape, tuple | list) else [shape])[::-1]))
+        return transpose(_reshape(transpose(x), listed(shape)[::-1]))
     trace = x.owner
     count, given = math.prod(x.example().shape), trace.shape(new)
     known = math.prod(extent for extent in given if extent != -1)
@@ -245,7 +245,7 @@ def _flip(m: Tracer, axis: Any = None) -> Tracer:
 def _roll(a: Tracer, shift: Any, axis: Any = None) -> Tracer:
     if axis is None:
         return _reshape(_roll(_reshape(a, -1), shift, 0), a.shape)
-    shifts, axes = (list(each) if np.ndim(each) else [each] for each in (shift, axis))
+    shifts, axes = listed(shift), listed(axis)
     x = traced(a)
     for amount, each in zip(
         shifts * len(axes) if len(shifts) == 1 else shifts, axes * len(shifts) if len(axes) == 1 else axes, strict=True
@@ -296,12 +296,7 @@ _BORDERS: dict[str, Callable[[Term, Expr], Term]] = {
 
 def _pairs(given: Any, rank: int) -> Any:
     """What `np.pad` takes for both ends of every axis, spelt out."""
-
-    def is_nested(part: Any) -> bool:
-        return isinstance(part, tuple | list) or np.ndim(part) > 0
-
-    rows = [[given[()] if isinstance(given, np.ndarray) else given]] if not is_nested(given) else [given]
-    rows = list(given) if is_nested(rows[0][0]) else rows
+    rows = list(map(listed, given)) if is_sequence(listed(given)[0]) else [listed(given)]
     if len(rows) not in (1, rank) or any(len(row) > 2 for row in rows):
         raise mismatch(f"np.pad needs one pair, or one for each of the {rank} axes")
     return [(row[0], row[-1]) for row in (rows * rank)[:rank]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from tensorad.frontend.tracer.locations import ConversionError, refusal
 from tensorad.frontend.tracer.proxies import ArrayProxy, Copier
 from tensorad.frontend.tracer.trace import History, Trace, active
 from tensorad.frontend.tracer.value import Tracer, from_integer, from_tensor, tensor_of
-from tensorad.frontend.tracer.watch import Watch
+from tensorad.frontend.tracer.watch import Watch, snapshot
 from tensorad.ir import build
 from tensorad.ir.expr import Expr, Size
 from tensorad.ir.program import Program
@@ -84,12 +84,16 @@ def _plainly(request: Request, watch: Watch) -> Traced:
 
 
 def _with_proxies(request: Request, watch: Watch) -> Traced:
-    proxies: dict[int, Any] = {}
+    proxies: dict[int, ArrayProxy] = {}
 
     def proxy(array: Any) -> ArrayProxy:
-        name = watch.arrays.get(id(array), (array, "c"))[1]
-        made = ArrayProxy(array, name, functools.cache(lambda: watch.expect_contents(array)))
-        proxies[id(made)] = array
+        @functools.cache
+        def on_read() -> None:
+            watch.expect_contents(array)
+            made.held = snapshot(array)
+
+        made = ArrayProxy(array, watch.arrays.get(id(array), (array, "c"))[1], on_read)
+        proxies[id(made)] = made
         return made
 
     copier = Copier(watch.attributes, proxy)
@@ -101,7 +105,7 @@ def _with_proxies(request: Request, watch: Watch) -> Traced:
     return found
 
 
-def _run(request: Request, reachable: Sequence[Any], watch: Watch, proxies: Mapping[int, Any]) -> Traced:
+def _run(request: Request, reachable: Sequence[Any], watch: Watch, proxies: Container[int]) -> Traced:
     floating = {example.dtype.char for _, example in request.arguments if example.dtype.kind in "fc" and example.shape}
     trace = Trace(request.name, request.history, single=bool(floating) and floating <= {"f", "F"})
     trace.closed_over = {key: name for key, (_, name) in watch.arrays.items()}
@@ -128,5 +132,5 @@ def _run(request: Request, reachable: Sequence[Any], watch: Watch, proxies: Mapp
         axes = zip(tensor.shape, program.tensors[tensor.name].shape, strict=True)
         conditions += [build.equal(merged, trace.value(size)) for size, merged in axes if size in trace.pinned]
     integers = {at: trace.value(each.read(())) for at, each in enumerate(inputs) if each.read(()) in trace.pinned}
-    hidden = tuple(proxies.get(id(value), value) for value in trace.hidden.values())
+    hidden = tuple(value.held if id(value) in proxies else value for value in trace.hidden.values())
     return Traced(program, note, hidden, trace.hidden_sizes, watch, build.conjuncts(*conditions), integers)

@@ -104,7 +104,9 @@ def library_of(value: Any) -> str | None:
 
 
 def is_atom(value: Any) -> bool:
-    return type(value) in _IMMUTABLE or isinstance(value, (np.number, np.bool_, np.dtype, np.ufunc))
+    if isinstance(value, np.ufunc):
+        return not value.__name__.endswith("(vectorized)")  # np.frompyfunc hides a function of the user's
+    return type(value) in _IMMUTABLE or isinstance(value, (np.number, np.bool_, np.dtype))
 
 
 def is_plain_object(value: Any) -> bool:
@@ -269,6 +271,11 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
         held = [each for each in map(contents, value.__closure__) if callable(each) and library_of(each) is None]
         return tuple(held) or None
     return None
+
+
+def snapshot(array: Any) -> Any:
+    """A closed-over array as it is now, since the function may write to it. A large one is not worth copying."""
+    return array if array.nbytes > _MOST_BYTES else np.array(array)
 
 
 def contents(cell: Any) -> Any:
