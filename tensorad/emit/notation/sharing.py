@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorad.ir.build import TRUE, all_of, any_of, call, conjuncts, in_range, maximum, negate, to_int
-from tensorad.ir.expr import Apply, Call, Expr, Index, Kind, Read, UserFunction, postorder, reads, substitute
+from tensorad.ir.expr import Apply, Call, Const, Expr, Index, Kind, Read, UserFunction, postorder, reads, substitute
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor
@@ -141,6 +141,9 @@ class _Place:
 
     def __init__(self, sharing: Sharing, tensor: Tensor, statement: Statement) -> None:
         self.ranges = {index: _fixed_range(index, statement) for index in statement.indices}
+        # A value inside a recurrence takes all of the statement's indices, unshifted, and so has a place in its order.
+        extents = dict(zip(statement.subscripts, tensor.shape, strict=True))
+        self.steps = {i: (Const(0), extents[i]) if i in extents else span for i, span in self.ranges.items()}
         self.recurrent: set[Expr] = set()
         if (own := sharing.recurrences.get(tensor.name)) is not None:
             for expr in postorder(*statement.exprs):
@@ -154,10 +157,9 @@ class _Place:
         return frozenset((index, self.ranges.get(index)) for index in expr.indices)
 
     def axes(self, expr: Expr) -> Axes | None:
-        """A value inside a recurrence takes all of the statement's indices, and so has a place in its order."""
-        own = [index for index in self.ranges if index in expr.indices or expr in self.recurrent]
-        axes = {index: span for index in own if (span := self.ranges[index]) is not None}
-        return axes if len(axes) == len(own) else None
+        ranges = self.steps if expr in self.recurrent else {i: s for i, s in self.ranges.items() if i in expr.indices}
+        axes = {index: span for index, span in ranges.items() if span is not None}
+        return axes if len(axes) == len(ranges) else None
 
 
 def _fixed_range(index: Index, statement: Statement) -> tuple[Expr, Expr] | None:
