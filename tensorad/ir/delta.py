@@ -27,7 +27,7 @@ from tensorad.ir.build import (
     mod,
     negate,
 )
-from tensorad.ir.domain import assuming, implies, is_affine, tidy
+from tensorad.ir.domain import assuming, implies, is_affine, is_tangled, tidy
 from tensorad.ir.expr import Apply, Const, Expr, Index, postorder
 from tensorad.ir.loops import UnboundedError, bounded_order, extent_of, solve_for
 from tensorad.ir.program import Namespace, Statement, fresh_indices
@@ -137,9 +137,10 @@ def _solve(statement: Statement, unknowns: list[Index], context: tuple[Expr, ...
         return _is_short(index, statement), statement.indices.index(index)
 
     statement, unknowns = _pivot(statement, unknowns, preference)
+    tractable = [value for value in _equalities(statement) if not is_tangled(value)]
     hiding = (
         node
-        for node in postorder(*_equalities(statement), enter=lambda node: not node.has_reads or is_affine(node))
+        for node in postorder(*tractable, enter=lambda node: not node.has_reads or is_affine(node))
         if isinstance(node, Apply) and not node.has_reads and not node.indices.isdisjoint(unknowns)
     )
     for term in hiding:

@@ -28,17 +28,34 @@ from tensorad.ir.build import (
     nonnegative,
     select,
 )
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Variable, postorder, rewrite, substitute
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Read, Variable, postorder, rewrite, substitute
 
 MAX_CASES = 1 << 10
-MAX_MOD_DEPTH = 12
+MAX_NESTED_DIVISIONS = 4
+MAX_LOOKUP_DEPTH = 24
 _EXACT = frozenset({"ge0", "eq0", "not", "and", "or", "imin", "imax", "select", "when"})
+
+
+@lru_cache(maxsize=1 << 12)
+def is_tangled(value: Expr) -> bool:
+    """Whether `//` and `%` nest as in a hash, on which isl's numbers grow faster than its measure of effort."""
+    counts: dict[Expr, int] = {}
+    for node in postorder(value, enter=lambda node: not isinstance(node, Read)):
+        counts[node] = 0 if isinstance(node, Read) else max((counts[arg] for arg in node.args), default=0)
+        match node:
+            case Apply("floordiv", (a, _)) if a.indices:  # a quotient of a quotient is as easy as one
+                counts[node] += [(getattr(t, "op", ""), c) for t, c in linear_form(a)[0].items()] != [("floordiv", 1)]
+            case Apply("mod"):
+                counts[node] += 1
+    return counts[value] > MAX_NESTED_DIVISIONS
 
 
 def _is_modelled(node: Expr) -> bool:
     """Whether isl knows exactly how the node follows from its arguments."""
     if isinstance(node, Apply):
-        if node.op == "mod" and node.depth > MAX_MOD_DEPTH and not node.has_reads:  # as in a hash
+        if node.op in ("floordiv", "mod") and is_tangled(node):
+            return False
+        if node.op in ("select", "when") and node.depth > MAX_LOOKUP_DEPTH and node.has_reads:  # as in p[p[p[i]]]
             return False
         return node.op in _EXACT or (node.op in ("floordiv", "mod") and isinstance(node.args[1], Const))
     return isinstance(node, Affine | Const | Variable)
@@ -93,7 +110,7 @@ class _Translation:
         match node:
             case Apply("truth"):
                 return f"0 <= {x} <= 1"
-            case Apply("floordiv", (a, Const(c))):
+            case Apply("floordiv", (a, Const(c))) if _is_modelled(node):
                 return f"{c}*{x} <= {self.integer(a)} < {c}*{x} + {c}"
             case Apply("mod", (_, Const(c))) if not _is_modelled(node):
                 return f"0 <= {x} < {c}"
@@ -107,7 +124,7 @@ class _Translation:
                 return f"({m} <= 0 or (0 <= {x} < {m} and ({near} or {far})))"
             case Apply("imin" | "imax" as op, (a, b)):
                 return f"{x} = {op[1:]}({self.integer(a)}, {self.integer(b)})"
-            case Apply("select" | "when", (c, a, *b)):
+            case Apply("select" | "when", (c, a, *b)) if _is_modelled(node):
                 holds, fails, other = self.condition(c), self.condition(negate(c)), self.integer(b[0]) if b else "0"
                 return f"(({holds} and {x} = {self.integer(a)}) or ({fails} and {x} = {other}))"
         return f"{x} >= 0" if node.kind is Kind.INT and never_negative(node) else ""
@@ -131,28 +148,26 @@ def _satisfiable(conditions: tuple[Expr, ...]) -> bool:
     if FALSE in conditions:
         return False
     translation = _Translation()
-    formula = translation.formula(_manageable(conditions))
+    formula = translation.formula(_manageable(conditions, MAX_CASES)[0])
     return presburger.is_satisfiable(formula, len(translation.columns))
 
 
-def _manageable(conditions: Sequence[Expr]) -> list[Expr]:
-    """Without the earliest disjunctions, if there are too many cases to go through. Fewer conditions prove less."""
+def _manageable(conditions: Sequence[Expr], budget: int) -> tuple[list[Expr], int]:
+    """Weaker conditions, without the earliest disjunctions if there are too many cases; and the number of cases."""
     kept, cases = [], 1
     for condition in reversed(conditions):
-        own = _cases(condition)
-        if own == 1 or cases == 1 or cases * own <= MAX_CASES:
+        own, room = 1, budget // cases
+        match condition:
+            case Apply("not", (Apply("eq0"),)):
+                own = 2
+            case Apply("or", alternatives):
+                parts = [_manageable(conjuncts(each), room // len(alternatives)) for each in alternatives]
+                own = sum(count for _, count in parts)
+                condition = any_of(*(all_of(*part) for part, _ in parts))
+        if own <= max(room, 1):
             kept.append(condition)
             cases *= own
-    return kept[::-1]
-
-
-def _cases(condition: Expr) -> int:
-    match condition:
-        case Apply("not", (Apply("eq0"),)):
-            return 2
-        case Apply("or", alternatives):
-            return len(alternatives)
-    return 1
+    return kept[::-1], cases
 
 
 def implies(context: Iterable[Expr], condition: Expr) -> bool:

@@ -18,7 +18,7 @@ from tensorad.ir.program import Program, Reduction, Statement, Tensor
 from tensorad.optimize.estimate import Estimates, cost
 from tensorad.optimize.temporaries import Part, Temporaries
 
-MAX_FACTORS = 16
+MAX_FACTORS = 64
 WORTHWHILE = 0.7  # of the cost before
 STORAGE_COST = 4  # per element of the temporary
 

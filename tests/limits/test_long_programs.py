@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support.long_formulas import FAMILIES
+from support.long_formulas import FAMILIES, iterate
 from support.stages import calls_made
 
 import tensorad as ta
@@ -81,3 +81,30 @@ def test_repeated_pooling_has_bounded_loops():
     expected = np.pad(np.repeat(x[:192].reshape(-1, 16).prod(axis=1), 16), (0, 11))
     expected[:4] += x[:4].prod()
     np.testing.assert_allclose(gradient, expected / x)
+
+
+def test_a_table_of_forty_cases_by_index():
+    cases = "".join(f"{k + 2}*x[i] if i == {2 * k} else " for k in range(40))
+    weights = np.ones(90)
+    weights[:80:2] = np.arange(2, 42)
+    np.testing.assert_array_equal(ta.grad(ta.compile(f"L = sum_i ({cases} x[i])"))(np.ones(90)), weights)
+
+
+@pytest.mark.parametrize("step", ["(3*{} + 1)%97", "(3*({}) + 1)//2"])
+def test_a_subscript_that_is_a_hash(step):
+    subscript = iterate(20, step.format, "i")
+    gradient = ta.grad(ta.compile(f"input x[N]\nL = sum_{{i < 50}} x[({subscript})%N]"))(np.ones(40))
+    np.testing.assert_array_equal(gradient, np.bincount(eval(subscript, {"i": np.arange(50)}) % 40, minlength=40))
+
+
+def test_thirty_lookups_in_a_row():
+    p = np.random.default_rng(0).permutation(40)
+    kernel = ta.compile(f"y[i] = x[{iterate(30, 'p[{}]'.format, 'i')}]")
+    np.testing.assert_array_equal(kernel(np.arange(40.0), p), iterate(30, p.take, np.arange(40)))
+
+
+def test_a_ring_of_twenty_matrices_is_contracted_pair_by_pair():
+    indices = ",".join(f"i{k}" for k in range(20))
+    factors = "*".join(f"A[i{k},i{(k + 1) % 20}]" for k in range(20))
+    a = np.random.default_rng(0).uniform(0, 0.1, (20, 20))
+    assert ta.compile(f"L = sum_{{{indices}}} {factors}")(a) == pytest.approx(np.trace(np.linalg.matrix_power(a, 20)))

@@ -21,6 +21,7 @@ CASES = {
     f'ta.compile("y = sum_{{{INDICES}}} x[{INDICES}]")': "CompileError: .* more than 32 indices",
     'ta.compile("y = " + " and ".join(f"x > {k}" for k in range(1500)))': "CompileError: .* more than 100 conditions",
     'ta.compile("y = " + "".join(f"{k} if x < {k} else " for k in range(300)) + "0")': "more than 100 conditions",
+    'ta.compile("y[i] = x[" + "p[" * 150 + "i" + "]" * 151)([1.0], [0])': "CompileError: .* nested too deeply",
     f"ta.compile({HALVINGS})": r"CompileError: .* divided by more than 2\^40",
     'ta.compile("size N\\ny[i < N] = x")(1.0, N=2**70)': r"ShapeError: .* between 0 and 2\^60",
     'ta.compile("size N\\ny[i < N, j < N, k < N] = x")(1.0, N=2**40)': "AllocationError: .* y of shape",
