@@ -127,6 +127,39 @@ TA_INLINE ta_real ta_ceil(ta_real x) { return TA_LIBM(ceil)(x); }
 
 TA_INLINE ta_vec ta_vceil(ta_vec x) { return -ta_vfloor(-x); }
 
+/* Python's a % b, which has the sign of b. */
+TA_INLINE ta_real ta_remainder(ta_real a, ta_real b) {
+    ta_real rest = TA_LIBM(fmod)(a, b);
+    return rest == 0 ? TA_LIBM(copysign)(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+TA_INLINE ta_real ta_floor_divide(ta_real a, ta_real b) {
+    if (b == 0) return a / b;
+    ta_real rest = TA_LIBM(fmod)(a, b), near = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    ta_real below = ta_floor(near);
+    return near == 0 ? TA_LIBM(copysign)(0, a / b) : below + (near - below > (ta_real)0.5);
+}
+
+TA_OUTLINE ta_vec ta_patch_pairs(ta_vec result, ta_mask m, ta_real (*function)(ta_real, ta_real), ta_vec a, ta_vec b) {
+    for (int l = 0; l < TA_LANES; l++)
+        if (ta_lane_on(m, l)) result[l] = function(a[l], b[l]);
+    return result;
+}
+
+/* The rounded quotient's floor is right unless it is huge, or leaves a rest of the wrong sign. */
+TA_INLINE ta_vec ta_divide_exactly(ta_vec a, ta_vec b, int gives_rest) {
+    ta_vec quotient = ta_vfloor(a / b), rest = ta_fma(-quotient, b, a);
+    ta_mask small = ta_lt(ta_vabs(quotient), TA_CONST(TA_HAS_FMA * (1LL << (TA_MANTISSA_BITS - 2))));
+    ta_mask doubtful = ta_not(ta_and(small, ta_le(ta_splat(0), ta_times_sign(rest, b))));
+    ta_vec result = gives_rest ? ta_copysign(rest, b) : quotient;
+    if (__builtin_expect(!ta_any(doubtful), 1)) return result;
+    return ta_patch_pairs(result, doubtful, gives_rest ? ta_remainder : ta_floor_divide, a, b);
+}
+
+TA_INLINE ta_vec ta_vremainder(ta_vec a, ta_vec b) { return ta_divide_exactly(a, b, 1); }
+
+TA_INLINE ta_vec ta_vfloor_divide(ta_vec a, ta_vec b) { return ta_divide_exactly(a, b, 0); }
+
 TA_INLINE ta_real ta_sqrt(ta_real x) { return TA_LIBM(sqrt)(x); }
 
 TA_INLINE ta_vec ta_vsqrt(ta_vec x) {

@@ -56,7 +56,7 @@ def to_int(value: Expr) -> Expr | None:
                 whole[node] = Const(int(real))
             case Apply("float", (inner,)):
                 whole[node] = inner
-            case Apply("floor" | "ceil" | "sign"):
+            case Apply("floor" | "ceil" | "sign" | "floor_divide"):
                 whole[node] = Apply("int", (node,), Kind.INT)
             case Apply(op, args) if _keeps_whole(node):
                 whole[node] = apply(op, *(whole[arg] for arg in args))
@@ -66,7 +66,7 @@ def to_int(value: Expr) -> Expr | None:
 
 
 def _keeps_whole(node: Expr) -> bool:
-    operations = ("add", "sub", "mul", "neg", "min", "max", "abs", "select", "when")
+    operations = ("add", "sub", "mul", "neg", "min", "max", "abs", "remainder", "select", "when")
     return node.kind >= Kind.REAL and isinstance(node, Apply) and node.op in operations
 
 
@@ -135,10 +135,17 @@ def _split_multiples(value: Expr, divisor: int) -> tuple[Expr, Expr]:
     return quotient, value - divisor * quotient
 
 
+def _divided(op: str, a: Expr, b: Expr) -> Expr:
+    """`//` or `%` of reals, which are exact: 1 // 0.1 is 9, though 1/0.1 rounds to 10."""
+    if isinstance(a, Const) and isinstance(b, Const) and b.value and math.isfinite(a.value):
+        return Const(a.value % b.value if op == "remainder" else a.value // b.value)
+    return _floating(op, a, b)
+
+
 def floordiv(x: Operand, y: Operand) -> Expr:
     a, b = _promote(x, y)
     if a.kind is not Kind.INT:
-        return call("floor", div(a, b))
+        return _divided("floor_divide", a, b)
     if not isinstance(b, Const):
         return Apply("floordiv", (a, b), Kind.INT)
     if b.value <= 0:
@@ -155,7 +162,7 @@ def ceildiv(x: Operand, y: Operand) -> Expr:
 def mod(x: Operand, y: Operand) -> Expr:
     a, b = _promote(x, y)
     if a.kind is not Kind.INT:
-        return a - b * floordiv(a, b)
+        return _divided("remainder", a, b)
     if not isinstance(b, Const):
         return Apply("mod", (a, b), Kind.INT)
     if b.value <= 0:
@@ -485,6 +492,7 @@ def split_guard(value: Expr) -> tuple[Expr, Expr]:
 _CONSTRUCTORS: dict[str, Callable[..., Expr]] = {
     "add": add, "sub": sub, "mul": mul, "div": div, "neg": neg, "pow": power,
     "imul": mul, "floordiv": floordiv, "mod": mod, "imin": minimum, "imax": maximum,
+    "floor_divide": floordiv, "remainder": mod,
     "float": to_float, "int": _truncate, "computed": computed,
     "ge0": nonnegative, "eq0": is_zero, "lt": less, "le": at_most, "eq": equal,
     "not": negate, "and": all_of, "or": any_of, "select": select, "when": when,

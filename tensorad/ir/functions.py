@@ -37,7 +37,8 @@ class Function:
 
 
 FUNCTIONS: dict[str, Function] = {}
-OPERATORS = frozenset({"add", "sub", "mul", "div", "neg", "pow"})  # rows that users write as symbols, not by name
+# The rows that users write as symbols, not by name.
+OPERATORS = frozenset({"add", "sub", "mul", "div", "neg", "pow", "floor_divide", "remainder"})
 
 
 @cache
@@ -100,6 +101,8 @@ _row("div", lambda s, y, a, b: s / b, lambda s, y, a, b: -(s / b * y), cost=10, 
 _row("neg", lambda s, y, x: -s, cost=0, numpy="np.negative")
 _row("pow", _power_by_base, lambda s, y, x, n: _unless(equal(x, 0.0), s * y * call("log", x)), cost=60,
      numpy="np.power")
+_row("floor_divide", _flat, _flat, cost=16, real_only=True)
+_row("remainder", lambda s, y, a, b: s, lambda s, y, a, b: -s * (a // b), cost=16, real_only=True)
 
 _row("exp", lambda s, y, x: s * y, cost=16, latex=r"\exp")
 _row("expm1", lambda s, y, x: s * call("exp", x), cost=20)

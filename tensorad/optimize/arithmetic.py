@@ -10,7 +10,7 @@ from tensorad.ir.expr import Apply, Const, Expr, Kind, postorder, reads, rewrite
 from tensorad.ir.program import Program, Statement, Tensor
 
 MAX_EXPONENT = 32
-_JUMPS = frozenset({"floor", "ceil", "sign", "lt", "le", "eq"})
+_JUMPS = frozenset({"floor", "ceil", "sign", "floor_divide", "remainder", "lt", "le", "eq"})
 
 
 def multiply_out_powers(program: Program) -> Program:

@@ -13,7 +13,7 @@ from tensorad.ir.functions import FUNCTIONS
 
 SPELLINGS = {
     "add": "x + y", "sub": "x - y", "mul": "x*y", "div": "x/y", "neg": "-x", "pow": "x^y",
-    "acosh": "acosh(x + 1)", "polygamma": "polygamma(2, x)",
+    "floor_divide": "x // y", "remainder": "x % y", "acosh": "acosh(x + 1)", "polygamma": "polygamma(2, x)",
 }  # fmt: skip
 SMOOTH = [name for name in FUNCTIONS if name != "stop_gradient"]
 

@@ -62,6 +62,8 @@ FUNCTIONS = {
     "sign": Function(np.sign, 0),
     "floor": Function(np.floor, 0),
     "ceil": Function(np.ceil, 0),
+    "remainder": Function(np.remainder, 0.5, arity=2),
+    "floor_divide": Function(np.floor_divide, 1.5, arity=2),
     "hypot": Function(np.hypot, 1.5, arity=2),
     "min": Function(np.minimum, 0, arity=2),
     "max": Function(np.maximum, 0, arity=2),

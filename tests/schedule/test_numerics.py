@@ -82,3 +82,12 @@ def test_a_quotient_of_subnormal_numbers_does_not_overflow():
 
 def test_a_mean_of_ones_is_one():
     assert (ta.compile("m[r] = mean_i x[r,i]")(np.ones((40, 49))) == 1).all()
+
+
+@pytest.mark.parametrize("backend", ["c", "numpy"])
+def test_real_division_rounds_as_in_python(backend):
+    a, b = np.resize([1.0, 2.0, 1e17, -7.5, 0.3], 40), np.resize([0.1, np.inf, 3.0, 2.0, -0.1], 40)
+    kernel = ta.compile("q[i] = a[i] // b[i]\nr[i] = a[i] % b[i]\noutput q, r", backend=backend)
+    np.testing.assert_array_equal(kernel(a, b), np.divmod(a, b))
+    by_a, by_b = ta.grad(ta.compile("L = sum_i (a[i] % b[i])", backend=backend), (0, 1))(a, b)
+    np.testing.assert_array_equal([by_a, by_b], [np.ones(40), -(a // b)])

@@ -136,13 +136,13 @@ class Translator:
             case Apply("mul" | "imul" | "div"):
                 first, steps = _left_spine(expr, tuple(_STEPS))
                 return tree.product(self.node(first, scope), *((_STEPS[op], self.node(x, scope)) for op, x in steps))
-            case Apply("floordiv" | "mod" as op, args):
-                return tree.Product(self.nodes(args, scope), ("//" if op == "floordiv" else "%",))
+            case Apply("floordiv" | "floor_divide" | "mod" | "remainder" as op, args):
+                return tree.Product(self.nodes(args, scope), ("//" if op.startswith("floor") else "%",))
             case Apply("neg", (operand,)):
                 return tree.negative(self.node(operand, scope))
             case Apply("pow", args):
                 return tree.Power(*self.nodes(args, scope))
-            case Apply("float", (operand,)) | Apply("int", (Apply("floor" | "ceil" | "sign") as operand,)):
+            case Apply("float", (operand,)) | Apply("int", (Apply() as operand,)):
                 return self.node(operand, scope)
             case Apply("select", (condition, value, otherwise)):
                 return self.choice(condition, value, otherwise, scope)
