@@ -101,7 +101,7 @@ class Campaign:
                 with self._recording(number, cases[number]):
                     if isinstance(got, CrashError):
                         raise CrashError(f"{build}, {sizes}: {got}")
-                    trials[number].compare("C against NumPy", got, trials[number].numpy, arguments, sizes, build.dtype)
+                    trials[number].compare_c(got, arguments, sizes, build.dtype)
         for trial in trials.values():
             self.counts["programs"] += bool(trial.counts)
             self.counts.update(trial.counts)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from tensorad.emit.tdsl import emit_tdsl
 from tensorad.errors import BoundsError, ShapeError
 from tensorad.execution.binding import numpy_dtype
 from tensorad.ir.expr import Kind
+from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import stride_sizes
 from tensorad.ir.sizes import solve
 from tensorad.optimize.complex import split_complex
@@ -49,6 +51,15 @@ def differences(got, expected, tolerance):
         ]
 
 
+def within_reach(got, expected, moved):
+    """Where `got` is off by no more than a few times as much as `moved` is."""
+    if not is_floating(expected):
+        return np.asarray(moved != expected)
+    with np.errstate(all="ignore"):
+        overflows = np.isfinite(moved) != np.isfinite(expected)
+        return overflows | (np.abs(got - expected) <= 8 * np.abs(moved - expected))
+
+
 class Trial:
     """`counts` tallies the comparisons that were made."""
 
@@ -82,12 +93,26 @@ class Trial:
     def _numpy(self):
         return pipeline.numpy_function(self.program)
 
-    def numpy(self, arguments, sizes, dtype="float64"):
+    def numpy(self, arguments, sizes, dtype="float64", function=None):
         kinds = (self.program.tensors[name].kind for name in self.program.inputs)
         converted = [np.asarray(a, numpy_dtype(kind, dtype)) for a, kind in zip(arguments, kinds, strict=True)]
-        return [np.asarray(result) for result in self._numpy(converted, sizes, dtype)]
+        return [np.asarray(result) for result in (function or self._numpy)(converted, sizes, dtype)]
 
-    def compare(self, label, got, reference, arguments, sizes, dtype="float64", expected=None):
+    def _noise(self, dtype, shape=()):
+        return 1 + TOLERANCES[dtype] / 50 * self.rng.standard_normal(shape)
+
+    def _with_other_steps(self, dtype):
+        """The program with each step of a recurrence rounded otherwise, which a chaotic one amplifies."""
+        stepped = [name for name in recurrent_tensors(self.program) if self.program.tensors[name].kind >= Kind.REAL]
+        shaken = self.program.map_statements(
+            lambda t, s: [replace(s, body=s.body * float(self._noise(dtype))) if t.name in stepped else s]
+        )
+        return partial(self.numpy, function=pipeline.numpy_function(shaken) if stepped else None)
+
+    def compare_c(self, got, arguments, sizes, dtype):
+        self.compare("C against NumPy", got, self.numpy, arguments, sizes, dtype, shaken=self._with_other_steps)
+
+    def compare(self, label, got, reference, arguments, sizes, dtype="float64", expected=None, shaken=None):
         """An element is let off if the reference itself moves as much when the arguments are rounded otherwise."""
         self.counts[label] += 1
         expected = outcome(reference, arguments, sizes) if expected is None else expected
@@ -98,15 +123,13 @@ class Trial:
             return
         if list(map(np.shape, got)) != list(map(np.shape, expected)):
             raise DisagreementError(f"{where}: shapes {list(map(np.shape, got))}")
-        tolerance = TOLERANCES[dtype]
-        wrong = differences(got, expected, tolerance)
+        wrong = differences(got, expected, TOLERANCES[dtype])
         for _ in range(8):
             if not any(map(np.any, wrong)):
                 return
-            noise = 16 * np.finfo(dtype).eps
-            moved = [a * (1 + noise * self.rng.standard_normal(a.shape)) if is_floating(a) else a for a in arguments]
-            unstable = differences(reference(moved, sizes), expected, tolerance / 2)
-            wrong = [a & ~b for a, b in zip(wrong, unstable, strict=True)]
+            moved = [a * self._noise(dtype, a.shape) if is_floating(a) else a for a in arguments]
+            others = (shaken(dtype) if shaken else reference)(moved, sizes)
+            wrong = [mask & ~within_reach(*each) for mask, *each in zip(wrong, got, expected, others, strict=True)]
         for n, (mask, a, b) in enumerate(zip(wrong, got, expected, strict=True)):
             if mask.any():
                 found = f"{np.asarray(a)[mask][:4]} instead of {b[mask][:4]} at {np.argwhere(mask)[:4].tolist()}"
