@@ -81,6 +81,14 @@ typedef TA_BY_TYPE(uint16_t, uint8_t) ta_mask;
 typedef ta_ivec ta_mask;
 #endif
 
+/* Every mask is made through this: on SSE2, GCC 12 can crash when it sees where one came from. */
+TA_INLINE ta_mask ta_made_mask(ta_mask m) {
+#if TA_X86 == 128
+    __asm__("" : "+x"(m));
+#endif
+    return m;
+}
+
 TA_INLINE ta_mask ta_and(ta_mask a, ta_mask b) { return a & b; }
 
 TA_INLINE ta_mask ta_or(ta_mask a, ta_mask b) { return a | b; }
@@ -90,7 +98,7 @@ TA_INLINE ta_mask ta_not(ta_mask m) { return (ta_mask)~m; }
 #if TA_X86 == 512
 #define TA_COMPARE(a, op, b, predicate) TA_IA32(cmp, 512_mask)(a, b, predicate, (ta_mask)-1, 4)
 #else
-#define TA_COMPARE(a, op, b, predicate) (ta_mask)(a op b)
+#define TA_COMPARE(a, op, b, predicate) ta_made_mask((ta_mask)(a op b))
 #endif
 
 TA_INLINE ta_mask ta_lt(ta_vec a, ta_vec b) { return TA_COMPARE(a, <, b, 17); }
@@ -109,9 +117,6 @@ TA_INLINE ta_vec ta_select(ta_mask m, ta_vec a, ta_vec b) {
 #elif TA_X86 == 256
     return TA_IA32(blendv, 256)(b, a, (ta_vec)m);
 #else
-#if TA_X86 == 128
-    __asm__("" : "+x"(m)); /* GCC 12 can crash on SSE2 when it sees where the mask came from */
-#endif
     return (ta_vec)((m & (ta_ivec)a) | (~m & (ta_ivec)b));
 #endif
 }
@@ -119,12 +124,8 @@ TA_INLINE ta_vec ta_select(ta_mask m, ta_vec a, ta_vec b) {
 TA_INLINE ta_mask ta_mask_splat(int condition) {
 #if TA_X86 == 512
     return (ta_mask)-(condition != 0);
-#elif TA_X86 == 128
-    ta_mask m = (ta_mask){0} - (ta_int)(condition != 0);
-    __asm__("" : "+x"(m)); /* GCC 12 can crash on SSE2 when it sees through this */
-    return m;
 #else
-    return (ta_mask){0} - (ta_int)(condition != 0);
+    return ta_made_mask((ta_mask){0} - (ta_int)(condition != 0));
 #endif
 }
 
@@ -132,7 +133,7 @@ TA_INLINE ta_mask ta_mask_from_bits(uint32_t bits) {
 #if TA_X86 == 512
     return (ta_mask)bits;
 #else
-    return (ta_mask)(((ta_ivec)TA_EACH_LANE(1 <<) & (ta_int)bits) != 0);
+    return ta_made_mask((ta_mask)(((ta_ivec)TA_EACH_LANE(1 <<) & (ta_int)bits) != 0));
 #endif
 }
 

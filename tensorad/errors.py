@@ -1,6 +1,8 @@
 """The errors that users see. Anything else that escapes tensorad is a fault in tensorad."""
 
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -80,3 +82,13 @@ class DerivativeError(TensorADError, AssertionError):
 
 class SplitError(TensorADError, ValueError):
     """A loss that cannot be computed chunk by chunk."""
+
+
+@contextmanager
+def refusing_deep_nesting() -> Iterator[None]:
+    """The analysis of integers follows their nesting, on Python's stack."""
+    try:
+        yield
+    except RecursionError:
+        message = "a subscript or a condition is nested too deeply to analyse"
+        raise CompileError(message, hint="give a part of it a name of its own") from None

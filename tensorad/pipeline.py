@@ -15,11 +15,13 @@ A stage is imported when it first runs, so that a process that finds its results
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tensorad.errors import ArgumentError
+from tensorad.errors import ArgumentError, refusing_deep_nesting
 from tensorad.ir.program import Program
+from tensorad.locks import delaying_forks
 from tensorad.runtime import toolchain
 from tensorad.stages import observed as observed
 from tensorad.stages import stage
@@ -33,6 +35,13 @@ NumPyFunction = Callable[[Sequence[Any], Mapping[str, int], str], Sequence[Any]]
 TARGETS = ("tdsl", "numpy", "c", "latex", "dot")
 
 
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with delaying_forks(), refusing_deep_nesting():
+        yield
+
+
+@_compiling()
 def parse(text: str, file: str = "<string>") -> Program:
     """The program that a formula defines."""
     from tensorad.frontend import text as frontend
@@ -40,6 +49,7 @@ def parse(text: str, file: str = "<string>") -> Program:
     return stage("parse", frontend.parse, text, file)
 
 
+@_compiling()
 def transform(program: Program, name: str, /, **options: Any) -> Program:
     """A derivative or a batch: `autodiff.<name>(program, **options)`."""
     from tensorad import autodiff
@@ -48,6 +58,7 @@ def transform(program: Program, name: str, /, **options: Any) -> Program:
     return stage(name, function, program, **options)
 
 
+@_compiling()
 def halves(program: Program, name: str, /, **options: Any) -> Split:
     """The "vjp" or the "jvp" as one program that runs at the point, and a linear one that uses what that keeps."""
     from tensorad.autodiff import split_jvp, split_vjp
@@ -55,6 +66,7 @@ def halves(program: Program, name: str, /, **options: Any) -> Split:
     return stage(f"split {name}", split_vjp if name == "vjp" else split_jvp, program, **options)
 
 
+@_compiling()
 def source(program: Program, target: str, dtype: str = "float64") -> str:
     """A program as text in one of the `TARGETS`. C is a whole file, with its header in place."""
     match target:
@@ -78,6 +90,7 @@ def source(program: Program, target: str, dtype: str = "float64") -> str:
     raise ArgumentError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
 
 
+@_compiling()
 def explanation(program: Program, wrt: Sequence[str]) -> str:
     """How the delta of each read is solved, in the adjoint by these inputs."""
     from tensorad.emit.explain import explain
@@ -85,6 +98,7 @@ def explanation(program: Program, wrt: Sequence[str]) -> str:
     return stage("explain", explain, _expand(program), wrt)
 
 
+@_compiling()
 def numpy_module(programs: Sequence[Program], dtype: str | None = None, fixed: Mapping[str, int] = {}) -> str:
     """A Python module with one function for each program. With no `dtype`, the precision is that of the arguments."""
     from tensorad.emit.numpy import emit_numpy
@@ -92,6 +106,7 @@ def numpy_module(programs: Sequence[Program], dtype: str | None = None, fixed: M
     return stage("emit NumPy", emit_numpy, [_expand(program) for program in programs], dtype, fixed)
 
 
+@_compiling()
 def numpy_function(program: Program) -> NumPyFunction:
     """The program's NumPy code, ready to call with its inputs, every size, and the precision."""
     from tensorad.emit.numpy import load
@@ -99,6 +114,7 @@ def numpy_function(program: Program) -> NumPyFunction:
     return stage("emit NumPy", load, _expand(program))
 
 
+@_compiling()
 def c_library(
     programs: Sequence[Program],
     name: str,
@@ -113,6 +129,7 @@ def c_library(
     return stage("emit C", emit_library, lowered, name, dtype, fixed or {}, _machine(), extra)
 
 
+@_compiling()
 def hosted_c(
     program: Program, dtype: str, fixed: Mapping[str, int], typical: Mapping[str, int], checkpoint: bool = False
 ) -> str:

@@ -7,6 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensorad.locks import delaying_forks
+
 if TYPE_CHECKING:
     import jinja2
 
@@ -22,6 +24,7 @@ def render(name: str, /, **values: object) -> str:
 
 
 @cache
+@delaying_forks()
 def _skeleton(name: str) -> jinja2.Template:
     import jinja2
 

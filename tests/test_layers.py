@@ -7,7 +7,8 @@ import tensorad
 
 # A module may import from its own layer's own package, and from any layer before it.
 LAYERS = [
-    {"version", "errors", "locks", "stages", "templating"},
+    {"version", "errors", "locks"},
+    {"stages", "templating"},
     {"integer", "runtime"},
     {"ir"},
     {"optimize"},
@@ -44,4 +45,4 @@ def test_each_package_imports_only_from_earlier_layers():
 
 def test_the_runtime_knows_nothing_of_the_ir():
     used = {package for path in (ROOT / "runtime").glob("*.py") for package in imported_packages(path)}
-    assert used <= {"runtime", *LAYERS[0]}
+    assert used <= {"runtime", *LAYERS[0], *LAYERS[1]}

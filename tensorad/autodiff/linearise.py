@@ -11,7 +11,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from tensorad.autodiff.scalar import active_nodes, differentiable_reads, pull_back, push_forward
 from tensorad.errors import CompileError
@@ -19,6 +18,7 @@ from tensorad.ir.build import NOTHING, TRUE, equal, select, split_guard, when
 from tensorad.ir.domain import satisfiable
 from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, postorder, substitute
 from tensorad.ir.program import Program, Reduction, Statement, Tensor, reachable
+from tensorad.locks import cached_property
 from tensorad.optimize.draft import Draft
 from tensorad.optimize.inline import Use, inline
 from tensorad.optimize.products import unroll_product

@@ -22,6 +22,7 @@ from tensorad.ir import expr
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, stride_sizes
 from tensorad.ir.sizes import Shape, evaluate
+from tensorad.locks import cached_property
 from tensorad.runtime import host, memory, native, toolchain
 from tensorad.runtime.launcher import Launcher
 
@@ -133,7 +134,7 @@ class Executable:
         memory.require_room(requests)
         return requests
 
-    @functools.cached_property
+    @cached_property
     def _products(self) -> list[expr.Expr]:
         """The products of sizes in extents and bounds, which compiled code works out in 64 bits."""
         extents = (extent for tensor in self.program.defined for extent in tensor.shape)
@@ -167,11 +168,11 @@ class Executable:
                 )
         return self._libraries[variant]
 
-    @functools.cached_property
+    @cached_property
     def _stride_sizes(self) -> set[str]:
         return stride_sizes(self.program)
 
-    @functools.cached_property
+    @cached_property
     def _fingerprint(self) -> str:
         return fingerprint(self.program)
 
@@ -207,7 +208,7 @@ class Executable:
             fresh.append(array.copy() if shared else array)
         return fresh
 
-    @functools.cached_property
+    @cached_property
     def _numpy_function(self) -> pipeline.NumPyFunction:
         return pipeline.numpy_function(self.program)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from tensorad.errors import CompileError, Span
 from tensorad.frontend import lowering
@@ -26,6 +25,7 @@ from tensorad.frontend.surface import (
 from tensorad.ir.build import call, select, to_int
 from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, ordered, postorder, rewrite
 from tensorad.ir.program import Reduction, Tensor, fresh_name
+from tensorad.locks import cached_property
 
 MAX_INDICES = 32
 """How many indices may be in scope at once."""

@@ -298,6 +298,10 @@ class Ranges:
         reads = [element for element in self.draft.elements if var in element.free]
         if var not in used:
             hint = f"nothing uses {name}; if that is meant, {hint}"
+            lowered = (e.tensor for e in self.draft.elements if not e.args and name in e.tensor.partition("_")[2])
+            if written := next(lowered, None):
+                tensor, _, letters = written.partition("_")
+                hint = f"subscripts go in square brackets: {tensor}[{','.join(letters)}] for {written}"
         elif reads and any(element.tensor in self.recurrence for element in reads):
             hint += "; a read within a recurrence settles no range"
         return CompileError(f"cannot infer the range of {name}", self.draft.span(var), hint)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-from tensorad.errors import CompileError
+from tensorad.errors import CompileError, refusing_deep_nesting
 from tensorad.frontend import lowering
 from tensorad.frontend.builder import Builder
 from tensorad.frontend.declarations import Declarations, bare_names
@@ -33,11 +33,8 @@ def explain(text: str, file: str = "<string>") -> tuple[Program, list[InferredRa
     """The kernel, and the end of each of its indices with the reason for it."""
     source = Source(text, file)
     builder = Builder("kernel" if file.startswith("<") else PurePath(file).stem or "kernel")
-    try:
+    with refusing_deep_nesting():
         program = _Kernel(Declarations(source, parse_statements(source)), builder).build()
-    except RecursionError:  # the analysis of integers follows their nesting
-        message = f"{file} has a subscript or a condition that is nested too deeply to analyse"
-        raise CompileError(message, hint="give a part of it a name of its own") from None
     return program, builder.inferred_ranges()
 
 

@@ -10,14 +10,12 @@ from functools import lru_cache
 from typing import Any
 
 from tensorad.errors import CompileError
-from tensorad.locks import fork_safe_lock
+from tensorad.locks import ISL
 from tensorad.stages import count_setback
 
 MAX_OPERATIONS = 5_000_000  # isl's own measure of effort, per question
 PROOF_OPERATIONS = 500_000  # for a question that may go unanswered
 MAX_UNANSWERED = 10  # in one stage
-
-_lock = fork_safe_lock()  # an isl context serves one thread at a time
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class _Question:
         import islpy
 
         self.isl: Any = islpy
-        _lock.acquire()
+        ISL.acquire()
         self.isl.DEFAULT_CONTEXT.set_max_operations(self.effort)
         self.isl.DEFAULT_CONTEXT.reset_operations()
         return self
@@ -56,7 +54,7 @@ class _Question:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         gave_up = isinstance(error, self.isl.Error) and self._is_exhausted()
         self.isl.DEFAULT_CONTEXT.set_max_operations(0)
-        _lock.release()
+        ISL.release()
         if gave_up:
             raise CompileError(
                 "the conditions on the indices are too intricate to analyse",

@@ -11,13 +11,13 @@ iterate over a set of them only after `ordered`.
 from __future__ import annotations
 
 import enum
+import weakref
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self, TypeAlias, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, cast
 
-from tensorad.locks import fork_safe_lock
+from tensorad.locks import INTERNING
 
 
 class Kind(enum.IntEnum):
@@ -34,8 +34,27 @@ DTYPE_KINDS = {"b": Kind.BOOL, "i": Kind.INT, "u": Kind.INT, "f": Kind.REAL, "c"
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = "Expr | Number"
 
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-_interning = fork_safe_lock()
+
+class _Table:
+    """The live nodes, by key. Dead ones are swept out: a weak dictionary's callbacks can swallow a Ctrl-C."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Hashable, weakref.ref[Any]] = {}
+        self.sweep_at = 0
+
+    def add(self, key: Hashable, node: _ExprT) -> _ExprT:
+        """Gives the node, or the equal one that another thread has just added."""
+        with INTERNING:
+            if (known := self.nodes.get(key)) is not None and (winner := known()) is not None:
+                return cast(_ExprT, winner)
+            if len(self.nodes) >= self.sweep_at:
+                self.nodes = {key: each for key, each in self.nodes.items() if each() is not None}
+                self.sweep_at = 2 * len(self.nodes) + 10_000
+            self.nodes[key] = weakref.ref(node)
+        return node
+
+
+_interned = _Table()
 
 
 class Expr:
@@ -53,7 +72,8 @@ class Expr:
     def _intern(cls, label: str, args: tuple[Expr, ...], kind: Kind, identity: Hashable = None, **fields: Any) -> Self:
         # A live node keeps its arguments, and so their ids, alive.
         key = (cls.__name__, label, kind, identity, *map(id, args))
-        node: Self | None = _interned.get(key)
+        known = _interned.nodes.get(key)
+        node: Self | None = None if known is None else known()
         if node is not None:
             return node
         node = object.__new__(cls)
@@ -64,9 +84,7 @@ class Expr:
         node.digest = hash((zlib.crc32(f"{cls.__name__} {label}".encode()), *(arg.digest for arg in args)))
         for name, value in fields.items():
             setattr(node, name, value)
-        with _interning:
-            winner: Self = _interned.setdefault(key, node)
-        return winner
+        return _interned.add(key, node)
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
         """The same operation on other arguments, in normal form."""

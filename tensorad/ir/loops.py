@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 
 from tensorad.integer.fourier_motzkin import eliminate
 from tensorad.ir.build import affine, ceildiv, conjuncts, floordiv, linear_form, maximum, minimum, nonnegative
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Const, Expr, Index, ordered
+from tensorad.locks import cached_property
 
 
 class UnboundedError(Exception):

@@ -13,12 +13,12 @@ import enum
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 from tensorad.errors import Span
 from tensorad.ir.build import all_of, conjuncts, in_range
 from tensorad.ir.expr import Apply, Expr, Index, Kind, Read, Size, postorder, reads, sizes, substitute
+from tensorad.locks import cached_property
 
 MAX_DISJUNCTIONS = 2
 

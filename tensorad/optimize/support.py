@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from tensorad.errors import CompileError
 from tensorad.ir.build import FALSE, TRUE, all_of, any_of, conjuncts, equal, less, split_guard
@@ -21,6 +21,7 @@ from tensorad.ir.domain import exists, implies, is_affine, satisfiable
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, sizes, substitute
 from tensorad.ir.order import components
 from tensorad.ir.program import Statement, Tensor, at_element, axes, elementwise, fresh_indices, inside
+from tensorad.locks import cached_property
 from tensorad.optimize.draft import Draft
 
 # Supports become conditions, from which the next ones are found. Past these limits they are stored, since the cost of a

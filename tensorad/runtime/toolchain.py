@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 import _cffi_backend
 
 from tensorad.errors import BuildError
+from tensorad.locks import delaying_forks
 from tensorad.runtime import cache, host
 
 T = TypeVar("T")
@@ -239,6 +240,7 @@ def _ffi(declarations: str) -> Any:
     return namespace["ffi"]
 
 
+@delaying_forks()
 def _precompile(declarations: str) -> bytes:
     import cffi.recompiler
 

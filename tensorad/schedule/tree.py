@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeAlias
 
 from tensorad.ir.expr import Const, Expr, Index, Kind, Read, Size
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.program import Reduction, Statement, Tensor
+from tensorad.locks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from support.derivative_cases import CASES
 from support.interpreter import evaluate
 from support.numpy_modules import assert_agrees, function_of, program_of
 from support.random_statements import random_arguments, random_program
+from tensorad.templates import numpy_helpers
 
 from tensorad import autodiff
 from tensorad.ir.functions import FUNCTIONS, OPERATORS
@@ -136,3 +137,9 @@ def test_very_long_formulas():
     np.testing.assert_allclose(
         function_of(program_of(f"y[i] = {terms}"))(x), sum(np.sin((k + 1) * x) for k in range(1500))
     )
+
+
+def test_an_empty_contraction_reads_nothing_of_what_its_operands_are_views_of():
+    poison = np.full((2, 4), np.nan)
+    operands = poison[:, :0], np.broadcast_to(poison[:, :1], (2, 0))
+    np.testing.assert_array_equal(numpy_helpers._contract("ik,ik->i", *operands), [0, 0])

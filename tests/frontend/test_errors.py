@@ -9,6 +9,7 @@ from tensorad.frontend.text import parse
 MISTAKES = [
     ("y[i,j] = A[i]‸[j]", "A[i,j]"),
     ("y = sum_ij A[‸i,j]", "sum_{i,j}"),
+    ("y_i = ‸sum_j A_ij*x_j", "A[i,j] for A_ij"),
     ("y = sum_i‸,j A[i,j]", "sum_{i,j}"),
     ("y = sum_i_j A[‸i,j]", "sum_{i,j}"),
     ("y = sum ‸x[i]", "sum_k x[k]"),

@@ -190,3 +190,22 @@ def test_a_maximum_that_only_one_argument_can_meet_bounds_a_loop():
     x, y, expected = 1 + rng.random((6, 2)), rng.random(6), np.zeros((2, 6))
     expected[:, 5 - 2] = -y[2] / x[1] ** 2
     check(text, [x, y], expected, N=12)
+
+
+def test_a_long_value_in_a_recurrence_is_printed_in_its_own_step():
+    text = (
+        "input x[M]\ndef f(a, b) = a*b if a > 0.1 else sin(b)\n"
+        "T[i < M] = x[i] if i < 3 else max(T[i-3], sin(f(T[i-3], T[i-1])))"
+    )
+    assert_reprints(autodiff.vjp(pipeline.parse(text)), {"M": 9})
+
+
+def test_a_test_of_a_scalar_label_after_a_recurrence_is_scheduled():
+    scan = "input x[K], a: int\nT[i < K] = x[i] + pad(T[i-1])\n"
+    check(scan + "L = sum_{k < K | a == 1} T[k]", [[1.0, 2.0], 1], 4)
+    check(scan + "Y = T[K-1] if a == 1 else 0", [[1.0, 2.0], 1], 3)
+
+
+def test_a_band_around_a_label_keeps_the_bound_of_the_label_s_own_index():
+    text = "input x[N], id[N]: int\nY[i < N] = sum_{max(0,i-2) <= j <= i, k <= j//2 | id[k] == i} x[j]"
+    check(text, [[1.0, 2.0, 4.0, 8.0], [2, 3, 0, 0]], [0, 0, 7, 12])

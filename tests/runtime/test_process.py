@@ -62,6 +62,30 @@ def test_a_fork_during_threaded_work_gets_threads_of_its_own():
     assert processes.run(script, OMP_NUM_THREADS=2).split() == ["2"] * 5  # and it exits cleanly in mid-call
 
 
+def test_a_fork_while_another_thread_first_compiles_can_compile():
+    script = """
+    import os, signal, sys, threading, time, warnings
+    import tensorad as ta
+    warnings.simplefilter("ignore", DeprecationWarning)
+    importing = threading.Event()
+    class Slow:
+        def find_spec(self, name, *_):
+            if name == "tensorad.frontend.builder" and not importing.is_set():
+                importing.set()
+                time.sleep(0.3)
+    sys.meta_path.insert(0, Slow())
+    def triple(name):
+        return ta.compile(f"y{os.getpid()} = 3*{name}", backend="numpy")(2.0)
+    threading.Thread(target=triple, args=("a",)).start()
+    importing.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        os._exit(int(triple("b")))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert processes.run(script).split() == ["6"]
+
+
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="counts mappings in /proc")
 def test_dropped_kernels_are_unloaded_and_leave_the_pool_working():
     script = f"""{SETUP}

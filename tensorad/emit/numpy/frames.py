@@ -162,7 +162,10 @@ def _frame(statement: Statement, taps: Sequence[Index], known: Sequence[Expr]) -
     for index in vectors:
         with contextlib.suppress(UnboundedError):
             box += [] if index in uneven else [_hull(index, [i for i in vectors if i not in uneven], even)]
-    ragged = _ragged([index for index in vectors if all(index is not each.index for each in box)], varying)
+    try:
+        ragged = _ragged([index for index in vectors if all(index is not each.index for each in box)], varying)
+    except UnboundedError:  # a bound shows only once an index of the box is eliminated
+        box, ragged = [], tuple(map(_range, loop_nest(bounded_order(vectors, varying), varying)[0]))
     context += [*tests, *(bound for each in (*box, *ragged) for bound in each.bounds)]
     masks = tuple(c for c in varying if not implies(context, c))
     return Frame(entry, loops, tests, tuple(box), ragged, masks)
