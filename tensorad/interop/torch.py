@@ -19,6 +19,7 @@ import torch
 from tensorad.api.kernel import Arguments, Kernel, Keywords, remember
 from tensorad.errors import ArgumentError
 from tensorad.frontend.symbolic import Example
+from tensorad.frontend.tracer.watch import snapshot
 from tensorad.interop.arguments import Prepared, common_precision, prepare, stage
 from tensorad.interop.openmp import BorrowedTeam
 from tensorad.interop.operation import Operation, Positions, Pullback, Sizes
@@ -129,6 +130,8 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
         return value if value.dtype is wanted else value.to(wanted)
     if isinstance(value, torch.SymFloat | torch.SymInt):
         return torch.scalar_tensor(value, dtype=wanted)
+    if isinstance(value, np.ndarray) and torch.is_grad_enabled():
+        value = snapshot(value)  # autograd would not notice a write to it before the backward pass
     return torch.from_numpy(np.require(value, dtype, ["C", "W"]))
 
 

@@ -224,3 +224,11 @@ def test_runs_on_the_threads_of_pytorch_with_the_same_bits():
         print(os.wait()[1])
     """
     assert processes.run(script, OMP_NUM_THREADS=2, PYTHONWARNINGS="ignore").split() == ["0", "True", "0"]
+
+
+def test_a_numpy_array_may_change_before_the_backward_pass():
+    batch, x = np.ones(3), torch.ones(3, dtype=torch.float64, requires_grad=True)
+    y = ta.to_torch(lambda x, passed: x * x * batch * passed)(x, batch)
+    batch[:] = 5
+    y.sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]

@@ -274,7 +274,7 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
 
 
 def snapshot(array: Any) -> Any:
-    """A closed-over array as it is now, since the function may write to it. A large one is not worth copying."""
+    """A user's array as it is now, in case it is written to. A large one would take too long to copy."""
     return array if array.nbytes > _MOST_BYTES else np.array(array)
 
 
