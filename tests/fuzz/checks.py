@@ -7,9 +7,11 @@ from functools import cached_property, partial
 
 import numpy as np
 from fuzz.cases import EDGES, TINY
+from fuzz.routes import ROUTES
 from support.differences import is_floating, pairing, random_like
 from support.interpreter import evaluate
 
+import tensorad as ta
 from tensorad import autodiff, pipeline
 from tensorad.emit.tdsl import emit_tdsl
 from tensorad.errors import BoundsError, ShapeError
@@ -60,6 +62,10 @@ def within_reach(got, expected, moved):
         return overflows | (np.abs(got - expected) <= 8 * np.abs(moved - expected))
 
 
+def _is_differentiable(program):
+    return all(any(program.tensors[n].kind >= Kind.REAL for n in names) for names in (program.inputs, program.outputs))
+
+
 class Trial:
     """`counts` tallies the comparisons that were made."""
 
@@ -68,9 +74,7 @@ class Trial:
         self.rng = np.random.default_rng(case.data)
         self.stages = [program]
         for transform in case.transforms:
-            if any(self.stages[-1].tensors[name].kind >= Kind.REAL for name in self.stages[-1].inputs) and any(
-                self.stages[-1].tensors[name].kind >= Kind.REAL for name in self.stages[-1].outputs
-            ):
+            if _is_differentiable(self.stages[-1]):
                 self.stages.append(self._transformed(self.stages[-1], transform))
         self.program = autodiff.lower(self.stages[-1])
 
@@ -145,14 +149,29 @@ class Trial:
             got = outcome(self.numpy, arguments, sizes, dtype)
             self.compare("NumPy against the interpreter", got, interpret, arguments, sizes, dtype, expected)
         if self.case.reprint:
+            pipeline.source(self.stages[-1], ("latex", "dot")[self.case.data % 2])  # only must not crash
             again = autodiff.lower(pipeline.parse(emit_tdsl(self.stages[-1])))
             keywords = {size.name: sizes[size.name] for size in again.sizes if size.keyword}
             got = outcome(evaluate, again, arguments, solve(again, [a.shape for a in arguments], keywords))
             self.compare("printed against original", got, interpret, arguments, sizes, expected=expected)
-        if len(self.stages) > 1 and not isinstance(expected, IndexError):
+        if isinstance(expected, IndexError):
+            return
+        if not self.case.transforms and self.case.data % 3 == 0 and _is_differentiable(self.program):
+            self._check_route(arguments, sizes)
+        if len(self.stages) > 1:
             source = autodiff.lower(self.stages[-2])
             check = self._check_batch if self.case.transforms[-1] == "vmap" else self._check_derivative
             check(source, arguments, sizes, expected)
+
+    def _check_route(self, arguments, sizes):
+        route = ROUTES[self.case.data // 3 % len(ROUTES)]
+        kernel = ta.compile(self.case.formula.text, backend="c" if self.case.data % 33 == 0 else "numpy")
+        with np.errstate(all="ignore"):
+            found = route(kernel, self.program, arguments, sizes, self.rng)
+        if found:
+            self.counts[label := f"{route.__name__} against the interpreter"] += 1
+            if any(map(np.any, differences(*found, 1e-9))):
+                raise DisagreementError(f"{label}, {sizes}: {found[0]} instead of {found[1]}")
 
     def _check_batch(self, source, arguments, sizes, batched):
         for n in range(sizes[self.program.sizes[-1].name]):

@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -57,4 +58,5 @@ def find_faults(chosen):
 if __name__ == "__main__":
     gc.set_threshold(50_000)  # the compiler makes many small objects, and few cycles
     chosen = options()
-    sys.exit(find_faults(chosen) if chosen.planted is None else find_planted(chosen))
+    with tempfile.TemporaryDirectory() as os.environ["TENSORAD_CACHE_DIR"]:
+        sys.exit(find_faults(chosen) if chosen.planted is None else find_planted(chosen))
