@@ -171,3 +171,12 @@ def test_operations_compute_at_once_outside_a_trace():
 def test_every_scalar_function_is_exported():
     assert FUNCTIONS.keys() - OPERATORS <= set(ta.__all__)
     assert all(hasattr(ta, name) for name in ta.__all__ if not name.startswith("to_"))
+
+
+def test_a_computed_row_does_not_cut_other_axes_short():
+    weighted = ta.kernel(lambda A, w: ta.tensor(lambda i: ta.sum(lambda j: (2 * A[i])[j] * w[j])))
+    assert weighted(np.ones((1, 2)), np.ones(2)).tolist() == [4]
+    with pytest.raises(ta.ShapeError, match="j runs over axes"):
+        weighted(np.ones((1, 2)), np.ones(3))
+    shifted = ta.kernel(lambda A, w: ta.tensor(lambda i: ta.sum(lambda j: (2 * A[i])[j] * (w[j + 1] - w[j]))))
+    assert shifted(np.ones((1, 2)), np.arange(3.0)).tolist() == [4]

@@ -183,3 +183,10 @@ def test_precision_follows_the_arguments():
     kernel = ta.kernel(lambda x, c: (c * np.sin(x) + np.ones(x.shape, x.dtype)).mean())
     assert kernel(np.ones(3, np.float32), 2.0).dtype == np.float32
     assert kernel(np.ones(3), 2.0).dtype == np.float64
+
+
+def test_integers_stay_exact():
+    n, at = np.array([2**53 + 1, -3]), np.array([1, 0])
+    assert ta.kernel(lambda n, at: n.at[at].set(n * np.sign(n)))(n, at).tolist() == [3, 2**53 + 1]
+    products = ta.kernel(lambda M: ta.tensor(lambda i: M[i].prod().astype(int)))(np.array([[2, 3]]))
+    assert_same([products], [[6]])

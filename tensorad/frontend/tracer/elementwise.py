@@ -282,6 +282,7 @@ register(
         "maximum": _arithmetic("max", "or"),
         "minimum": _arithmetic("min", "and"),
         "positive": traced,
+        "sign": lambda x: astype(apply("sign", x), int) if x.kind is Kind.INT else apply("sign", x),
         "square": lambda x: power(x, 2),
         "reciprocal": lambda x: 1 / x,
         "divmod": lambda a, b: (apply("floordiv", a, b), apply("mod", a, b)),

@@ -81,10 +81,19 @@ def getitem(array: Any, key: Any) -> Tracer:
     if x.source is None and (moving or any(pick.known is None for pick in picks)):
         _prepare_for_indices(x, parts, moving)
     x = x.shareable()
+    if x.source is not None and moving:
+        _note_subscripts(x, parts)
     if x.source is not None and not (starts or selection.picked or any(part is None for part in parts)):
         source = x.source.filled([part.term if isinstance(part, Tracer) else None for part in parts])
         return from_source(x.owner, source, selection.extents, x.kind, spelling(here()))
     return generate(x.owner, selection.extents, x.kind, lambda *at: x.element(*selection.subscripts(*at)), x.weight)
+
+
+def _note_subscripts(x: Tracer, parts: Sequence[Any]) -> None:
+    for part, extent in zip([part for part in parts if part is not None], x.extents, strict=True):
+        if isinstance(part, Tracer):
+            for var in part.term.free - terms.AXES:
+                x.owner.subscripted.setdefault(var, []).append(extent if part.term is var else None)
 
 
 def _prepare_for_indices(x: Tracer, parts: Sequence[Any], moving: Sequence[Term]) -> None:
@@ -250,8 +259,10 @@ class _At:
     def set(self, values: Any) -> Tracer:
         """Values that go to the same position are averaged."""
         count, total = self._gathered(1, Reduction.SUM), self._gathered(values, Reduction.SUM)
-        repeats = bool(_Selection(self.x, self.key).picked)
-        return where(count > 0, astype(total / count if repeats else total, self.x.dtype), self.x)
+        if _Selection(self.x, self.key).picked:
+            are_whole = total.kind is self.x.kind is Kind.INT  # which a real quotient would round
+            total = total // np.maximum(count, 1) if are_whole else total / count
+        return where(count > 0, astype(total, self.x.dtype), self.x)
 
 
 @implements(np.bincount)

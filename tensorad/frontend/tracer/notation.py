@@ -18,6 +18,7 @@ from tensorad.frontend.tracer.locations import assigned_name, here, mismatch, re
 from tensorad.frontend.tracer.reductions import POSITIONS, reduced_kind
 from tensorad.frontend.tracer.trace import Trace, current
 from tensorad.frontend.tracer.value import Source, Tracer, from_source, own_axes, store
+from tensorad.ir import build
 from tensorad.ir.expr import DTYPE_KINDS, Expr, Index, Kind
 from tensorad.ir.program import Reduction
 
@@ -55,9 +56,21 @@ def _opened(trace: Trace, names: Sequence[str]) -> Iterator[tuple[list[Var], lis
     trace.scope.update({var: [] for var in variables})
     try:
         yield variables, [Tracer(trace, v, (), Kind.INT, known=i) for v, i in zip(variables, integers, strict=True)]
+        for var in variables:
+            _check_end(trace, var)
     finally:
         for var in variables:
             del trace.scope[var]
+
+
+def _check_end(trace: Trace, var: Var) -> None:
+    """The builder takes an end that came from a computed row for a stated one, which may cut other axes short."""
+    noted = trace.subscripted.get(var, [])
+    bare = [extent for extent in noted if extent is not None]
+    if trace.scope[var] and var not in trace.stated and len(bare) == len(noted):
+        for extent in bare:
+            if not trace.decide(build.at_most(extent, end := trace.scope[var][0])):
+                raise mismatch(f"{var.name} runs over axes of extents {trace.shape((end, extent))}: give it shape=")
 
 
 def _state(trace: Trace, var: Var, extent: Expr) -> None:

@@ -29,7 +29,7 @@ POSITIONS = (Reduction.ARGMAX, Reduction.ARGMIN)
 def reduced_kind(reduction: Reduction, kind: Kind) -> Kind:
     if reduction in POSITIONS:
         return Kind.INT
-    return max(kind, Kind.REAL if reduction in (Reduction.MEAN, Reduction.LOGSUMEXP) else Kind.INT)
+    return max(kind, Kind.REAL if reduction in (Reduction.PROD, Reduction.MEAN, Reduction.LOGSUMEXP) else Kind.INT)
 
 
 def settled(value: Tracer) -> Tracer:

@@ -65,6 +65,7 @@ class Trace:
 
         self.scope: dict[Var, list[Expr]] = {}  # the user's indices that are open, with what is known of their ends
         self.stated: set[Var] = set()  # those of them with a bound of their own
+        self.subscripted: dict[Var, list[Expr | None]] = {}  # for each read: the axis's extent, if the index is bare
         self.copies: set[str] = set()  # tensors that hold values which other formulas may have used directly
         self.declared: dict[str, Tracer] = {}  # recurrences that are not complete
         self.postponed: dict[str, Definition] = {}
