@@ -1,8 +1,9 @@
 """Derivatives and batching, as passes from a program to a program. They nest freely.
 
 `scalar` has the chain rule for one expression, `linearise` applies it to each statement, and `sweep` carries a seed
-through the result in either direction; `matrices` seeds it with the identity. `transforms` packages that for callers,
-after `lowering`. `residuals` splits a derivative into a forward and a linear half, and `batching` is `vmap`.
+through the result in either direction, with guards from `emptiness`; `matrices` seeds it with the identity.
+`transforms` packages that for callers, after `lowering`. `residuals` splits a derivative into a forward and a linear
+half, and `batching` is `vmap`.
 """
 
 from tensorad.autodiff.batching import vmap

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from tensorad.autodiff.emptiness import size_guards
 from tensorad.autodiff.linearise import Linearisation, Link, Term
 from tensorad.ir.build import FALSE, TRUE, all_of, conjuncts, split_coefficient, split_guard, when
 from tensorad.ir.domain import assuming, implies
@@ -70,6 +71,7 @@ class _Sweep:
         self.draft, self.plan, self.order = draft, plan, linearisation.order
         self.supports = Supports(draft)
         self.bands: dict[str, list[Band]] = {}
+        self.size_guards = {} if plan.forward else size_guards(linearisation, plan.seeds, plan.results)
         successors: dict[str, list[str]] = defaultdict(list)
         for link in linearisation.links:
             successors[self.source(link)].append(self.target(link))
@@ -209,7 +211,7 @@ class _Sweep:
         statement = Statement(
             (*destination, *(at_element(coordinate, at) for coordinate in band.layout.coordinates)),
             (*primal.indices, *further),
-            conjuncts(*primal.conditions, inside(further, band.layout.extents)),
+            conjuncts(*primal.conditions, inside(further, band.layout.extents), *self.size_guards.get(link, ())),
             link.tangent(seed) if forward else link.cotangent(seed),
         )
         support = at_element(band.support, at)
