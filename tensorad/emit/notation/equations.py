@@ -29,6 +29,7 @@ from tensorad.ir.build import (
     conjuncts,
     in_range,
     is_shift,
+    linear_form,
     negate,
     split_coefficient,
     unclamped,
@@ -63,7 +64,8 @@ def document(program: Program) -> Document:
     own_indices = {t.name: natural_indices(t.statements[0]) for t in program.defined if t.statements}
     program = simplify(program)
     recurrent = recurrent_tensors(program)
-    program = program.with_tensors(solved(program.tensors[name], program.facts) for name in recurrent)
+    stepped = (solved(program.tensors[name], program.facts) for name in recurrent)
+    program = program.with_tensors(t.with_statements(map(_without_labels, t.statements)) for t in stepped)
     sharing = Sharing(program)
     program = inline(sharing.in_statements(), lambda tensor, _: tensor.generated and is_copy(tensor))
     checks = Checks(program)
@@ -78,6 +80,18 @@ def solved(tensor: Tensor, facts: Sequence[Expr]) -> Tensor:
     if tensor.reduction not in _SOLVABLE and all(statement.is_gather for statement in tensor.statements):
         return tensor
     return tensor.with_statements(new for old in tensor.statements for new in gather(old, tensor.shape, facts))
+
+
+def _without_labels(statement: Statement) -> Statement:
+    """Where `label[n] == i`, h[label[n]-1] is h[i-1], which shows its place in a recurrence's order."""
+    for condition in statement.conditions:
+        match condition:
+            case Apply("eq0", (gap,)) if not gap.indices.isdisjoint(statement.subscripts):
+                terms = linear_form(gap)[0]
+                labels = [term for term in terms if term.has_reads]
+                if len(labels) == 1 and abs(sign := terms[labels[0]]) == 1:
+                    statement = statement.substitute({labels[0]: labels[0] - sign * gap}).where(condition)
+    return statement
 
 
 class _Equations(Translator):
@@ -247,13 +261,13 @@ class _Equations(Translator):
 
     def _access(self, read: Read, scope: Scope, is_padded: bool = False) -> tree.Node:
         self.needed.append(read.tensor)
-        if not self._is_recurrent(read):
-            for axis, (subscript, extent) in enumerate(
-                zip(read.args, self.program.tensors[read.tensor].shape, strict=True)
-            ):
+        is_recurrent, shape = self._is_recurrent(read), self.program.tensors[read.tensor].shape
+        if is_padded or not is_recurrent:  # `pad` covers a bare index only if that has a stated bound
+            for axis, (subscript, extent) in enumerate(zip(read.args, shape, strict=True)):
                 for index in () if subscript.has_reads else subscript.indices:
                     is_guarded = is_padded or index in scope.guarded
-                    self.uses[index].append(Use((read.tensor, axis), extent, subscript is index, is_guarded))
+                    use = Use((read.tensor, axis), extent, subscript is index, is_guarded, is_recurrent)
+                    self.uses[index].append(use)
         return super().read(read, scope.testing(read) if is_padded else scope)
 
     def _pad(self, read: Read, otherwise: Sequence[Expr], scope: Scope) -> tree.Node:

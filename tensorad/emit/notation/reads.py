@@ -121,12 +121,13 @@ class Use:
     extent: Expr
     is_bare: bool
     is_guarded: bool
+    is_recurrent: bool
 
 
 def is_inferred(end: Expr, uses: Sequence[Use]) -> bool:
     """Whether an index with these uses surely gets this end with no bound stated, from the axes it subscripts bare."""
-    bare = [use for use in uses if use.is_bare]
-    shifted = {use.axis for use in uses if not use.is_bare}
-    if not bare or any(unclamped(use.extent) is not unclamped(end) for use in bare):
+    if any(use.is_bare and unclamped(use.extent) is not unclamped(end) for use in uses):
         return False
-    return not shifted or any(not use.is_guarded and use.axis not in shifted for use in bare)
+    bare = [use for use in uses if use.is_bare and not use.is_recurrent]
+    shifted = {use.axis for use in uses if not (use.is_bare or use.is_recurrent)}
+    return any(not shifted or not (use.is_guarded or use.axis in shifted) for use in bare)

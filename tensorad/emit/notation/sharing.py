@@ -13,8 +13,21 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorad.ir.build import TRUE, all_of, any_of, call, conjuncts, in_range, maximum, negate, to_int
-from tensorad.ir.expr import Apply, Call, Const, Expr, Index, Kind, Read, UserFunction, postorder, reads, substitute
-from tensorad.ir.loops import UnboundedError, extent_of
+from tensorad.ir.expr import (
+    Affine,
+    Apply,
+    Call,
+    Const,
+    Expr,
+    Index,
+    Kind,
+    Read,
+    UserFunction,
+    postorder,
+    reads,
+    substitute,
+)
+from tensorad.ir.loops import UnboundedError, extent_of, inequalities
 from tensorad.ir.order import recurrent_tensors
 from tensorad.ir.program import Program, Reduction, Statement, Tensor
 
@@ -35,6 +48,7 @@ class _Value:
     args: tuple[_Value, ...]
     axes: Axes | None
     is_recurrent: bool
+    bounds_a_loop: bool = False
     uses: int = 0
     size: int = 1
     depth: int = 1
@@ -73,6 +87,8 @@ class Sharing:
                         self._kept(statement.conditions if value.expr is statement.body else static, value)
                     )
                     value.uses += 1
+                    if value.expr in statement.conditions and inequalities(value.expr):
+                        _keep_in_view(value)
         added = self._name(list(values.values()))
 
         def rewritten(tensor: Tensor, statement: Statement) -> list[Statement]:
@@ -117,6 +133,8 @@ class Sharing:
             value.size = 1 + sum(arg.size for arg in value.args if not isinstance(arg.expr, Index))
             value.depth = max((arg.depth + 1 - _continues(expr, n) for n, arg in enumerate(value.args)), default=1)
             worth = _WORTH_A_NAME if expr.kind >= Kind.REAL else _WORTH_HIDING
+            if value.bounds_a_loop:
+                continue
             if value.uses and (value.depth > MAX_DEPTH or (value.uses - 1) * (value.size - 3) >= worth):
                 if value.axes is not None:
                     tensor, value.written = _as_tensor(next(self.fresh), value.written, value.axes, value.guard or ())
@@ -160,6 +178,16 @@ class _Place:
         ranges = self.steps if expr in self.recurrent else {i: s for i, s in self.ranges.items() if i in expr.indices}
         axes = {index: span for index, span in ranges.items() if span is not None}
         return axes if len(axes) == len(ranges) else None
+
+
+def _keep_in_view(bound: _Value) -> None:
+    """A name would hide the indices from the loops."""
+    for value in postorder(bound, enter=lambda value: value is bound or _may_be_solved(value.expr)):
+        value.bounds_a_loop |= value is bound or (_may_be_solved(value.expr) and bool(value.expr.indices))
+
+
+def _may_be_solved(expr: Expr) -> bool:
+    return isinstance(expr, Affine) or (isinstance(expr, Apply) and expr.op in ("floordiv", "imin", "imax"))
 
 
 def _fixed_range(index: Index, statement: Statement) -> tuple[Expr, Expr] | None:
