@@ -135,6 +135,14 @@ def _split_multiples(value: Expr, divisor: int) -> tuple[Expr, Expr]:
     return quotient, value - divisor * quotient
 
 
+def _modulus(value: Expr) -> int:
+    """c for `a % c` with a constant c, else 0."""
+    match value:
+        case Apply("mod", (_, Const(modulus))):
+            return int(modulus)
+    return 0
+
+
 def _divided(op: str, a: Expr, b: Expr) -> Expr:
     """`//` or `%` of reals, which are exact: 1 // 0.1 is 9, though 1/0.1 rounds to 10."""
     if isinstance(a, Const) and isinstance(b, Const) and b.value and math.isfinite(a.value):
@@ -151,7 +159,11 @@ def floordiv(x: Operand, y: Operand) -> Expr:
     if b.value <= 0:
         return floordiv(-a, -b) if b.value else b
     quotient, rest = _split_multiples(a, b.value)
-    return quotient if isinstance(rest, Const) else quotient + Apply("floordiv", (rest, b), Kind.INT)
+    return (
+        quotient
+        if isinstance(rest, Const) or 0 < _modulus(rest) <= b.value
+        else quotient + Apply("floordiv", (rest, b), Kind.INT)
+    )
 
 
 def ceildiv(x: Operand, y: Operand) -> Expr:
@@ -168,6 +180,8 @@ def mod(x: Operand, y: Operand) -> Expr:
     if b.value <= 0:
         return -mod(-a, -b) if b.value else b
     rest = _split_multiples(a, b.value)[1]
+    if (inner := _modulus(rest)) and inner % b.value == 0:
+        return mod(rest.args[0], b)
     return rest if isinstance(rest, Const) else Apply("mod", (rest, b), Kind.INT)
 
 

@@ -45,8 +45,8 @@ def is_tangled(value: Expr) -> bool:
         match node:
             case Apply("floordiv", (a, _)) if a.indices:  # a quotient of a quotient is as easy as one
                 counts[node] += [(getattr(t, "op", ""), c) for t, c in linear_form(a)[0].items()] != [("floordiv", 1)]
-            case Apply("mod"):
-                counts[node] += 1
+            case Apply("mod", (_, divisor)):
+                counts[node] += 1 if isinstance(divisor, Const) else 2
     return counts[value] > MAX_NESTED_DIVISIONS
 
 

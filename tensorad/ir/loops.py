@@ -18,6 +18,8 @@ from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Const, Expr, Index, ordered
 from tensorad.locks import cached_property
 
+MAX_DERIVED = 24  # bounds from one elimination, whose number would square at each; the simplest are kept
+
 
 class UnboundedError(Exception):
     """In this nesting, nothing bounds some index."""
@@ -112,6 +114,8 @@ def _shadow(index: Index, bounds: tuple[Expr, ...]) -> list[Expr]:
     terms = ordered({index, *(term for form, _ in forms for term in form)})
     rows = [(*(form.get(term, 0) for term in terms), constant) for form, constant in forms]
     shadow = eliminate(rows, terms.index(index))
+    if len(shadow) > MAX_DERIVED:
+        shadow = sorted(shadow, key=lambda row: (sum(map(bool, row[:-1])), max(map(abs, row[:-1]))))[:MAX_DERIVED]
     return [nonnegative(affine(zip(terms, row, strict=False), row[-1])) for row in shadow]
 
 

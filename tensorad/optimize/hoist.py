@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 
 from tensorad.ir.build import all_of, at_most, in_range, select
-from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, postorder, reads, substitute
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, reads, substitute
 from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.order import guarded_reads, recurrent_tensors
 from tensorad.ir.program import Program, Statement, Tensor, fresh_indices
@@ -125,6 +125,10 @@ def stays_in_order(tensor: Tensor, statement: Statement, node: Expr, recurrences
     own = [read for read in reads(node) if recurrences.get(read.tensor) == recurrences[tensor.name]]
     if not own:
         return True
+    # It is computed in the step that the statement writes, or else in the one that it reads.
+    places = {read.args for read in own}
+    if not (statement.is_gather or (len(places) == 1 and all(isinstance(arg, Index) for arg in own[0].args))):
+        return False
     guards = guarded_reads(statement)
     unguarded = all(set(guards[read]) <= set(statement.conditions) for read in own)
     return unguarded and node.indices == set(statement.indices) and not any(c.has_reads for c in statement.conditions)

@@ -162,6 +162,6 @@ def _elements(array: Array, subscripts: list[Any]) -> Any:
         return zero
     for subscript, extent in zip(subscripts, array.shape, strict=True):
         inside = inside & (subscript >= 0) & (subscript < extent)
-    if inside.all():
+    if inside.size and inside.all():
         return array[tuple(subscripts)]
     return np.where(inside, array[tuple(np.where(inside, subscript, 0) for subscript in subscripts)], zero)

@@ -10,10 +10,13 @@ from fuzz.cases import Case
 from fuzz.formulas import Formula
 from support.reprint import assert_reprints
 
+import tensorad as ta
 from tensorad import autodiff, pipeline
+from tensorad.ir.expr import Const, Index, Kind, Read
 from tensorad.ir.sizes import solve
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
+from tensorad.sparse.points import Points, Scene
 
 rng = np.random.default_rng(0)
 
@@ -209,3 +212,46 @@ def test_a_test_of_a_scalar_label_after_a_recurrence_is_scheduled():
 def test_a_band_around_a_label_keeps_the_bound_of_the_label_s_own_index():
     text = "input x[N], id[N]: int\nY[i < N] = sum_{max(0,i-2) <= j <= i, k <= j//2 | id[k] == i} x[j]"
     check(text, [[1.0, 2.0, 4.0, 8.0], [2, 3, 0, 0]], [0, 0, 7, 12])
+
+
+@pytest.mark.parametrize("value", ["mean_i x[i]", "max_i x[i]", "1/N", "log(sum_i x[i]^2)"])
+def test_what_only_an_empty_loop_reads_stays_out_of_a_gradient(value):
+    text = f"input c, x[N]\nm = {value}\nu = c*m\nL = c + sum_i u*x[i]"
+    check(text, [2.0, np.zeros(0)], 1, lambda program: autodiff.grad(program, ["c"]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(
+            "input x[M]\nT[i < M,j < M-1] = pad(T[i-1,i]) + x[i]",
+            id="a padded bare index keeps its bound",
+        ),
+        pytest.param(
+            "input id[5]: int, x[N]\n"
+            "T[i < N] = sin((sum_{k < 3 | id[0] == i} pad(T[i-1])*x[i]) if pad(T[i-1]) >= 0 else 0.7)",
+            id="a label does not stand in for the step",
+        ),
+        pytest.param(
+            "input x[N]\n"
+            + "".join(f"y{n} = sum_{{k < N//2}} sin({n}*x[2*k])\n" for n in range(2, 40))
+            + f"output {','.join(f'y{n}' for n in range(2, 40))}",
+            id="a bound that many statements share gets no name",
+        ),
+    ],
+)
+def test_reprints(text):
+    assert_reprints(pipeline.parse(text))
+
+
+def test_a_wild_label_is_read_at_no_points_without_error():
+    scene, i = Scene({}, "float64", {"p": np.ones((3, 3), int)}), Index("i")
+    (values,) = scene.evaluate([Read("p", (Const(2**61), i), Kind.INT)], Points(0, {i: np.zeros(0, int)}))
+    assert values.shape == (0,)
+
+
+def test_a_recurrence_of_one_step_keeps_its_order_in_a_pullback():
+    text = "input x[M,M]\nT[i < M,j < M] = x[i,j] if i < 3 else T[i-3,i]*cos(T[i-3,(j+1)%M]*T[i-3,j]/(1+x[i,i]^2))"
+    x, seed = rng.random((2, 4, 4))
+    by_numpy, by_c = (ta.vjp(ta.compile(text, backend), x)[1](seed) for backend in ("numpy", "c"))
+    np.testing.assert_allclose(by_c, by_numpy)

@@ -108,3 +108,12 @@ def test_a_ring_of_twenty_matrices_is_contracted_pair_by_pair():
     factors = "*".join(f"A[i{k},i{(k + 1) % 20}]" for k in range(20))
     a = np.random.default_rng(0).uniform(0, 0.1, (20, 20))
     assert ta.compile(f"L = sum_{{{indices}}} {factors}")(a) == pytest.approx(np.trace(np.linalg.matrix_power(a, 20)))
+
+
+def test_rolls_around_a_wrapped_padding():
+    def moved(y):
+        return np.roll(np.pad(np.roll(y, -1), [(0, 1), (1, 0), (1, 1)], "wrap"), 2)
+
+    y = np.random.default_rng(0).random((3, 3, 3))
+    counts = np.bincount(moved(np.arange(27).reshape(y.shape)).ravel()).reshape(y.shape)
+    np.testing.assert_allclose(ta.grad(lambda y: np.sin(moved(y)).sum())(y), counts * np.cos(y))
