@@ -52,7 +52,7 @@ def operations(workload, args):
     program = specialise(autodiff.grad(program, [program.inputs[n] for n in workload.wrt], value=True), sizes)
     estimates = Estimates(program, sizes)
     counts = {}  # by node and loops, since statements with the same loops share their nodes
-    for tensor, statement in optimise(program, estimates).statements():
+    for tensor, statement in optimise(program, estimates, single=False).statements():
         for node in postorder(statement.body):
             spanned = [index for index in statement.indices if index in node.indices]
             counts[node, frozenset(spanned)] = operation_cost(node) * estimates.work(statement, spanned)

@@ -13,6 +13,7 @@ from tensorad.optimize.estimate import Estimates, operation_cost
 from tensorad.optimize.factor import factor_sums
 from tensorad.optimize.hoist import hoist, lift_out_of_gathers
 from tensorad.optimize.inline import Use, inline, is_copy, is_read_once
+from tensorad.optimize.running import running_totals
 from tensorad.optimize.share import share_equal_tensors
 from tensorad.optimize.simplify import normalise
 from tensorad.stages import stage
@@ -20,12 +21,13 @@ from tensorad.stages import stage
 CHEAP = 8  # the most operations and loads that inlining may repeat, over all uses
 
 
-def optimise(program: Program, estimates: Estimates) -> Program:
+def optimise(program: Program, estimates: Estimates, single: bool) -> Program:
     """For a program that has been through `specialise`."""
     passes: dict[str, Callable[[Program], Program]] = {
         "inline": lambda p: _inlined(multiply_out_powers(normalise(p.pruned()))),
         "narrow": lambda p: _cleaned(narrow(p)[0]),
         "share reciprocals": share_reciprocals,
+        "running totals": lambda p: running_totals(p, estimates, single),
         "factor sums": lambda p: _inlined(_cleaned(factor_sums(p, estimates))),
         "cut long statements": lambda p: cut_long_statements(p, estimates),
         "lift out of gathers": lambda p: lift_out_of_gathers(p, estimates),

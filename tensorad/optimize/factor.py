@@ -57,7 +57,7 @@ def _total_cost(part: Part, outer: Statement, estimates: Estimates) -> float:
 def _splits(statement: Statement, temporaries: Temporaries) -> Iterator[tuple[Part, Statement]]:
     """Each way to sum over some indices first, the innermost first, so that adjoints of one product choose alike."""
     coefficient, product = split_coefficient(statement.body)
-    factors = _factors(product)
+    factors = factors_of(product)
     if len(factors) > MAX_FACTORS:
         return
     involved = {i: [factor for factor in factors if i in factor[0].indices] for i in reversed(statement.reduced)}
@@ -68,11 +68,11 @@ def _splits(statement: Statement, temporaries: Temporaries) -> Iterator[tuple[Pa
             continue
         # In one order, so that an adjoint finds the sum that the value has already.
         by_name = sorted(inner, key=lambda factor: [read.tensor for read in reads(factor[0])])
-        part = temporaries.part(statement, _product(by_name), summed)
+        part = temporaries.part(statement, product_of(by_name), summed)
         if part is None or (len(inner) == len(factors) and len(part.statement.indices) == len(statement.indices)):
             continue
         others = [condition for condition in statement.conditions if condition not in linked]
-        rest = _product([(_PARTIAL_SUM, False), *(factor for factor in factors if factor not in inner)])
+        rest = product_of([(_PARTIAL_SUM, False), *(factor for factor in factors if factor not in inner)])
         # An empty sum must not meet an infinite factor.
         nonempty = exists(summed, linked, (c for c in others if not c.has_reads))
         indices = tuple(index for index in statement.indices if index not in summed)
@@ -84,7 +84,7 @@ def _splits(statement: Statement, temporaries: Temporaries) -> Iterator[tuple[Pa
         yield part, outer
 
 
-def _factors(product: Expr) -> list[Factor]:
+def factors_of(product: Expr) -> list[Factor]:
     found: list[Factor] = []
     pending = [product]
     while pending and len(found) <= MAX_FACTORS:
@@ -96,10 +96,10 @@ def _factors(product: Expr) -> list[Factor]:
                 pending.append(a)
             case _:
                 found.append((node, False))
-    return found
+    return found + [(node, False) for node in pending]
 
 
-def _product(factors: Sequence[Factor]) -> Expr:
+def product_of(factors: Sequence[Factor]) -> Expr:
     result: Expr = Const(1.0)
     for factor, divides in sorted(factors, key=lambda factor: factor[1]):
         result = result / factor if divides else result * factor

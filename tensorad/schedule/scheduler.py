@@ -5,7 +5,8 @@
     groups    what runs together, along which axis?     tiles     how long are tiles and chunks?
     fuse      what shares a loop nest?                  storage   how much of each tensor exists at once?
 
-`registers` prices and plans single nests for all of them, and `nests` turns a plan into loops.
+`histories` blocks the sums over a recurrence's past. `registers` prices and plans single nests for all of them,
+and `nests` turns a plan into loops.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from tensorad.optimize.specialise import specialise
 from tensorad.schedule.checkpoint import checkpoint
 from tensorad.schedule.context import Context
 from tensorad.schedule.forms import choose_forms
+from tensorad.schedule.histories import block_histories
 from tensorad.schedule.layout import choose_layouts
 from tensorad.schedule.machine import LANES, Machine
 from tensorad.schedule.recompute import recomputed, stored_whole
@@ -74,10 +76,11 @@ def schedule(
     program = specialise(program, fixed)
     estimates = Estimates(program, typical)
     lanes = estimates.sizes[LANES] = machine.vector_bytes // itemsize
-    program = optimise(positions_as_reals(program, single=itemsize == 4), estimates)
+    program = optimise(positions_as_reals(program, single := itemsize == 4), estimates, single)
     if _length(program) > COMPACT_LENGTH:
         machine = replace(machine, compact=True)
     program = choose_forms(program, time_axes(evaluation_order(program)), estimates)
+    program = program if machine.compact else block_histories(program, estimates)
     program, innermost = choose_layouts(program, time_axes(evaluation_order(program)), estimates, machine, lanes)
 
     best = _arranged(Context(program, estimates, machine, itemsize, innermost))
