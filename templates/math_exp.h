@@ -227,3 +227,16 @@ TA_INLINE ta_vec ta_vpow(ta_vec x, ta_vec y) {
     return x;
 #endif
 }
+
+TA_OUTLINE ta_vec ta_high_power(ta_vec x, int64_t n) { return ta_vpow(x, ta_splat((ta_real)n)); }
+
+/* By squaring. Where n is known the tests vanish, and neighbouring powers share their squares. */
+TA_INLINE ta_vec ta_whole_power(ta_vec x, int64_t n) {
+    if (__builtin_expect(n < -1 || n > 63, 0)) return ta_high_power(x, n);
+    if (n < 0) return 1 / x;
+    ta_vec power = ta_splat(1);
+#pragma GCC unroll 6
+    for (int bit = 0; bit < 6; bit++, x *= x)
+        if (n >> bit & 1) power *= x;
+    return power;
+}

@@ -28,3 +28,10 @@ TA_INLINE int64_t ta_to_int(ta_real x) {
     x = x > -limit ? x : -limit;
     return (int64_t)(x < limit ? x : limit);
 }
+
+/* ta_to_int of every lane. */
+TA_INLINE void ta_to_ints(int64_t *whole, ta_vec x) {
+    typedef int64_t wide __attribute__((vector_size(TA_LANES * sizeof(int64_t)), aligned(sizeof(int64_t))));
+    const ta_vec limit = ta_splat(0x1p62);
+    *(wide *)whole = __builtin_convertvector(ta_at_most(ta_at_least(-limit, x), limit), wide);
+}

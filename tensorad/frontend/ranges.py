@@ -21,6 +21,7 @@ from tensorad.frontend.surface import Range, Term, Var
 from tensorad.ir.build import at_most, conjuncts, less, linear_form, maximum, minimum, negate, unclamped
 from tensorad.ir.domain import exists, implies, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, Size, postorder, substitute
+from tensorad.ir.loops import UnboundedError, extent_of
 from tensorad.ir.program import Tensor
 from tensorad.ir.wording import describe
 
@@ -113,7 +114,13 @@ class Ranges:
         ranges = [entry for entry in scope if isinstance(entry, Range)]
         limits = [self._capped(entry, known) for entry, known in zip(ranges, self.limits(scope), strict=True)]
         first, last = (extreme(self.draft.index[each.var], limits, sign) for sign in (-1, 1))
-        return None if first is None or last is None else (first, last + 1)
+        if first is not None and last is not None:
+            return first, last + 1
+        try:  # a guard may bound it
+            static = filter(is_static, self.conditions(scope))
+            return extent_of(self.draft.index[each.var], list(self.indices(scope)), static)
+        except UnboundedError:
+            return None
 
     def restrict(
         self, scope: Scope, domain: Sequence[Expr], needed: frozenset[Index]

@@ -60,10 +60,17 @@ def _image(program: Program, statement: Statement, read: Read, guard: Sequence[E
         found: Iterable[Expr] = (substitute(c, bare) for c in guard if c.indices <= bare.keys())
     else:
         found = conjuncts(exists(statement.indices, (*guard, *(equal(arg, x) for arg, x in pairs)), context))
-    useful = [c for c in found if c.indices and _is_linear(c) and not implies(context, c)]
+    rounded = {x for arg, x in pairs if _is_rounded_down(arg)}
+    useful = [c for c in found if c.indices and (_is_linear(c) or c.indices <= rounded) and not implies(context, c)]
     # Bounds that an input gives, as in a sparse row, are known before anything is computed.
     given = [c for c in statement.conditions if c.has_reads and is_bound(c) and c.indices <= bare.keys()]
     return (*useful, *(substitute(c, bare) for c in given if all(r.tensor in program.inputs for r in reads(c))))
+
+
+def _is_rounded_down(subscript: Expr) -> bool:
+    """As `t - t%24` is, which reaches too few elements for the others to be worth clearing."""
+    terms = linear_form(subscript)[0]
+    return any(isinstance(term, Apply) and term.op == "mod" and term.indices <= terms.keys() for term in terms)
 
 
 def _is_linear(condition: Expr) -> bool:

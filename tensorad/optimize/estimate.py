@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from tensorad.ir.build import linear_form
+from tensorad.ir.build import linear_form, to_int
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, Variable, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
 from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
@@ -16,13 +16,21 @@ LARGE = 2048  # stands for a size of which nothing is known
 MANY = 1 << 19  # elements
 SHORT = 32  # a loop of at most this many steps is a candidate for unrolling
 DATA_DEPENDENT_TRIPS = 16
+WHOLE_POWER = 4
 EXPENSIVE = 10  # an operation of this cost is worth a store and a load to avoid
 
 
-def operation_cost(node: Expr) -> int:
+def whole_exponent(node: Apply) -> Expr | None:
+    """The k of `x^k`, if it is an integer that no data decide."""
+    return to_int(node.args[1]) if node.op == "pow" and not node.args[1].has_reads else None
+
+
+def operation_cost(node: Expr, vector: Index | None = None) -> int:
     """About how many vector instructions one node takes, without its arguments."""
     if not isinstance(node, Apply):
         return 0
+    if (times := whole_exponent(node)) is not None and vector not in times.indices:
+        return WHOLE_POWER
     if node.op in FUNCTIONS:
         return FUNCTIONS[node.op].cost
     return int(node.op in ("select", "when", "lt", "le", "eq") and node.has_reads)

@@ -53,7 +53,8 @@ class Temporaries(Draft):
         starts = [Const(0) if never_negative(lower) else lower for lower, _ in ranges]
         subscripts = tuple(index - start for index, start in zip(kept, starts, strict=True))
         shape = tuple(maximum(0, upper - start) for (_, upper), start in zip(ranges, starts, strict=True))
-        own = (c for c in statement.conditions if c.indices and c.indices <= needed and is_bound(c))
+        on_data = any(condition.has_reads for condition in linked)  # then a test of the data keeps the loops short
+        own = (c for c in statement.conditions if (c.indices or on_data) and c.indices <= needed and is_bound(c))
         # A part may stand in a condition too. If that condition limited it, it would be tested on the zero outside.
         own = (c for c in own if not c.indices.isdisjoint(summed) or all(n.kind < Kind.REAL for n in postorder(c)))
         conditions = tidy((*own, *linked, *only_if, *map(in_range, subscripts, shape)), self.facts)

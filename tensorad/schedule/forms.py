@@ -26,7 +26,7 @@ from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_nam
 from tensorad.optimize.estimate import SHORT, Estimates, cost
 from tensorad.optimize.hoist import stays_in_order
 from tensorad.optimize.temporaries import Temporaries, is_bound
-from tensorad.schedule.shape import constant_extents
+from tensorad.schedule.shape import MAX_FIELDS, constant_extents
 from tensorad.schedule.tree import identity
 
 WORTH_STORING = 4  # operations and loads that storing a term saves
@@ -48,7 +48,10 @@ def choose_forms(program: Program, time_axes: Mapping[str, Sequence[int]], estim
         ]
         length = MAX_MERGED if len(forms) <= MAX_MERGED else BATCH
         batches = (forms[start : start + length] for start in range(0, len(forms), length))
-        return tensor.with_statements(s for b in batches for s in _merge_pointwise(tensor, b, program.facts, estimates))
+        merged = (s for batch in batches for s in _merge_pointwise(tensor, batch, program.facts, estimates))
+        if tensor.name in time_axes:
+            return tensor.with_statements(merged)
+        return tensor.with_statements(_by_records(statement, program.facts, estimates) for statement in merged)
 
     return program.with_tensors(map(reformed, program.defined))
 
@@ -173,6 +176,22 @@ def _split_by_residue(
     position = statement.indices.index(long)
     split = statement.substitute(change, (*indices[:position], residue, long, *indices[position:]))
     return split.where(in_range(residue, Const(stride))), {residue: stride}
+
+
+def _by_records(statement: Statement, facts: tuple[Expr, ...], estimates: Estimates) -> Statement:
+    """Y[j] = X[j//2] is Y[2*q+r] = X[q], whose loads are whole vectors."""
+    index = statement.subscripts[-1] if statement.subscripts else None
+    if not isinstance(index, Index) or statement.reduced or estimates.trips(statement)[index] <= SHORT:
+        return statement
+    last = postorder(*(read.args[-1] for read in statement.reads if read.args))
+    divisions = {n.args for n in last if isinstance(n, Apply) and n.op == "floordiv" and index in n.indices}
+    match list(divisions):
+        case [(dividend, Const(length))] if dividend is index and length <= MAX_FIELDS:
+            field = Index(fresh_name("r", {each.name for each in statement.indices}))
+            change = {index // length: index, index % length: field, index: length * index + field}
+            records = statement.substitute(change, (*statement.indices, field))
+            return tidied(records.where(in_range(field, Const(length))), facts) or statement
+    return statement
 
 
 def _relative(tensor: Tensor, statement: Statement, time_axes: Mapping[str, Sequence[int]]) -> Statement:

@@ -19,6 +19,7 @@ from tensorad.ir.loops import solve_for
 from tensorad.ir.order import guarded_reads
 from tensorad.schedule.context import Context
 from tensorad.schedule.dependence import Dependences, members
+from tensorad.schedule.histories import period
 from tensorad.schedule.shape import MEDIUM, constant_extents
 from tensorad.schedule.tree import Halo, Node, Steps, Task, static_extent, tasks_in
 
@@ -121,7 +122,7 @@ class Grouping:
             self.repeats[node] = math.prod(map(self.context.estimates.extent, counts))
 
     def cycles(self, task: Task) -> float:
-        return self.repeats[task] * self.context.plan(task).cycles
+        return max(self.repeats[task] / period(task.statement), 1) * self.context.plan(task).cycles
 
     def traffic(self, task: Task, access: Read) -> float:
         """In elements. Each step of a recurrence reaches others."""
@@ -210,9 +211,10 @@ class Grouping:
                 other = next(members(pending))
                 pending ^= 1 << other
                 between = (after & self.dependences.before[other]) | (before & self.dependences.after[other])
-                if between & ~group.bits or (axis := self._link(group, other)) is None:
+                # What runs at every step does not wait for the threads of what runs at few.
+                if between & ~group.bits or self._period(other) != self._period(position):
                     continue
-                if self._admit(group, other, axis, exact):
+                if (axis := self._link(group, other)) is not None and self._admit(group, other, axis, exact):
                     before, after = before | self.dependences.before[other], after | self.dependences.after[other]
                     pending |= self._neighbours(other)
             read = {access.tensor for task in group.axis for access in task.statement.reads}
@@ -224,6 +226,9 @@ class Grouping:
             if offenders <= exact:
                 return None
             exact |= offenders
+
+    def _period(self, position: int) -> int:
+        return period(node.statement) if isinstance(node := self.nodes[position], Task) else 1
 
     def _neighbours(self, position: int) -> int:
         found = 0

@@ -76,7 +76,7 @@ class Pricing:
                 work[node.indices & own].values += 1
             elif operation_cost(node) and not (isinstance(node, Apply) and node.op == "mul" and node in summed):
                 scalar_call = vector not in node.indices and operation_cost(node) > EXPENSIVE
-                work[node.indices & own].arithmetic += operation_cost(node) * OPERATION * (1 + scalar_call)
+                work[node.indices & own].arithmetic += operation_cost(node, vector) * OPERATION * (1 + scalar_call)
         if sums := sum(written != own for written in shape.written):
             work[own].arithmetic += sums * OPERATION
         self.work = dict(work)  # of one copy of the body, by the indices that it depends on

@@ -120,9 +120,10 @@ class Planner:
 
     def _is_allowed(self, vector: Index | None, unroll: Unroll) -> bool:
         """An index that is unrolled in part has a tail. Vector code may have one such, and scalar code none."""
-        tails = sum(index is not vector and not self.shape.is_whole(index, count) for index, count in unroll.items())
-        copies = math.prod(unroll.values())
-        return tails <= 1 and copies <= MAX_COPIES if vector else not tails and copies <= MAX_SCALAR_COPIES
+        shape, copies = self.shape, math.prod(unroll.values())
+        partial = [index for index, count in unroll.items() if index is not vector and not shape.is_whole(index, count)]
+        tails = sum(index not in shape.short or len(shape.short[index]) % unroll[index] > 0 for index in partial)
+        return tails <= 1 and copies <= MAX_COPIES if vector else not partial and copies <= MAX_SCALAR_COPIES
 
     def _widths(self, vector: Index) -> list[int]:
         if vector in self.shape.short:

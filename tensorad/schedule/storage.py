@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tensorad.ir.build import all_of, at_most, ceildiv, equal, less, select
-from tensorad.ir.expr import Const, Expr, Read
+from tensorad.ir.build import all_of, at_most, ceildiv, equal, less, linear_form, select
+from tensorad.ir.expr import Apply, Const, Expr, Read
 from tensorad.ir.program import Tensor
 from tensorad.schedule.context import Context
 from tensorad.schedule.tree import Nest, Node, Steps, Tiles
@@ -102,15 +102,26 @@ def _shrunk(buffer: Buffer, uses: Sequence[tuple[Path, Read]]) -> Buffer:
             continue
         if (axis := loop.axes.get(name)) is None:
             break
-        offsets = [access.args[axis] - loop.time for _, access in uses]
-        values = [offset.value for offset in offsets if isinstance(offset, Const)]
-        if len(values) < len(offsets) or max(values) - min(values) >= MAX_WINDOW:
+        spreads = [_spread(access.args[axis] - loop.time) for _, access in uses]
+        values = [value for spread in spreads for value in spread]
+        if not all(spreads) or max(values) - min(values) >= MAX_WINDOW:
             break
         extents[axis] = Const(1 << (max(values) - min(values)).bit_length())
         buffer = replace(buffer, extents=tuple(extents), windows=buffer.windows | {axis})
         if max(values) > min(values):
             break
     return buffer
+
+
+def _spread(offset: Expr) -> tuple[int, ...]:
+    """The extreme values of an offset in time; none if they are not known."""
+    terms, constant = linear_form(offset)
+    match list(terms.items()):
+        case []:
+            return (constant,)
+        case [(Apply("mod", (_, Const(period))), factor)]:
+            return constant, constant + factor * (period - 1)
+    return ()
 
 
 def _padded(buffer: Buffer, context: Context) -> Buffer:

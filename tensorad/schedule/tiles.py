@@ -25,8 +25,8 @@ from tensorad.schedule.tree import Halo, Nest, Node, Steps, Task, Tiles, map_tas
 # The search for groups is quadratic, so a sequence of more tasks than this is searched in short runs.
 MAX_GROUPED, RUN_LENGTH = 200, 16
 MIN_PIECES = 4  # an axis with fewer than this leaves the threads to a loop inside it
-STREAMING_CYCLES = 1.5  # of work that a tile needs, per byte of the operands that each tile goes through in full
-MAX_STREAMING_TILE = 96
+STREAMING_CYCLES = 6  # of work that a tile needs, per byte of the operands that each tile goes through in full
+MAX_STREAMING_TILE = 240
 MAX_BYTES = 32 << 20  # of a tile, and of the private copies beyond the first few, however well more would pay
 ROW_PIECE = 1024  # bytes
 # The cycles of work that a chunk needs per element of its private copies: the first few chunks gain most.

@@ -17,6 +17,7 @@ from tensorad.schedule.tree import Nest, Steps, Tiles, walk
 
 PATIENCE = 20  # seconds of this process's own time, after which a case counts as hanging
 STATED_LIMIT = "only data bounds"  # of the terms of a maximum or a product, which its derivative has to store
+NAMED_FEATURES = {"_again": "recomputation", "_running": "running totals", "_past": "blocked histories"}
 BATCH = 16  # consecutive numbers that share a build
 
 
@@ -47,7 +48,7 @@ def features(schedule):
             yield from ["transposes"] * (transposed_source(node.tasks[0], context) is not None)
     for name, buffer in schedule.buffers.items():
         yield from ["windows"] * bool(buffer.windows) + ["tile-sized buffers"] * bool(buffer.spans)
-        yield from ["recomputation"] * ("_again" in name)
+        yield from (feature for mark, feature in NAMED_FEATURES.items() if mark in name)
 
 
 @dataclass

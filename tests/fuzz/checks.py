@@ -14,7 +14,7 @@ from support.interpreter import evaluate
 import tensorad as ta
 from tensorad import autodiff, pipeline
 from tensorad.emit.tdsl import emit_tdsl
-from tensorad.errors import BoundsError, ShapeError
+from tensorad.errors import BoundsError, CompileError, ShapeError
 from tensorad.execution.binding import numpy_dtype
 from tensorad.ir.expr import Kind
 from tensorad.ir.order import recurrent_tensors
@@ -37,10 +37,20 @@ def outcome(function, *arguments):
     try:
         with np.errstate(all="ignore"):
             return function(*arguments)
-    except (IndexError, ShapeError) as error:  # the latter if no data could put the subscript within bounds
-        if not isinstance(error, BoundsError) and not re.search("is out of bounds (in|at) ", str(error)):
+    except (
+        IndexError,
+        ShapeError,
+        CompileError,
+    ) as error:  # the last two if no data could make it fit
+        if not isinstance(error, BoundsError) and not re.search("is out of bounds( in | at |$)", str(error), re.M):
             raise
         return IndexError(str(error))
+
+
+def _evaluate_text(text, arguments, sizes):
+    program = autodiff.lower(pipeline.parse(text))
+    keywords = {size.name: sizes[size.name] for size in program.sizes if size.keyword}
+    return evaluate(program, arguments, solve(program, [argument.shape for argument in arguments], keywords))
 
 
 def differences(got, expected, tolerance):
@@ -150,9 +160,7 @@ class Trial:
             self.compare("NumPy against the interpreter", got, interpret, arguments, sizes, dtype, expected)
         if self.case.reprint:
             pipeline.source(self.stages[-1], ("latex", "dot")[self.case.data % 2])  # only must not crash
-            again = autodiff.lower(pipeline.parse(emit_tdsl(self.stages[-1])))
-            keywords = {size.name: sizes[size.name] for size in again.sizes if size.keyword}
-            got = outcome(evaluate, again, arguments, solve(again, [a.shape for a in arguments], keywords))
+            got = outcome(_evaluate_text, emit_tdsl(self.stages[-1]), arguments, sizes)
             self.compare("printed against original", got, interpret, arguments, sizes, expected=expected)
         if isinstance(expected, IndexError):
             return

@@ -255,3 +255,13 @@ def test_a_recurrence_of_one_step_keeps_its_order_in_a_pullback():
     x, seed = rng.random((2, 4, 4))
     by_numpy, by_c = (ta.vjp(ta.compile(text, backend), x)[1](seed) for backend in ("numpy", "c"))
     np.testing.assert_allclose(by_c, by_numpy)
+
+
+def test_a_guard_gives_a_range_to_an_index_that_data_bound():
+    text = "input x[2], s[3]: int\nY[i] = max_{s[i] <= j < s[i+1]} sin((sum_{l < 3} x[j]) if 0 <= j < 2 else 0)"
+    check(text, [[0.1, 0.2], [0, 1, 5]], np.sin([0.3, 0.6]))
+
+
+def test_a_count_that_is_factored_out_keeps_the_test_of_its_label():
+    text = "input x[2], a: int\nY[i < 2,j] = sum_{i <= k < 2, l < 30 | a == i} x[j]"
+    check(text, [[1.0, 2.0], -(2**61)], np.zeros((2, 2)))

@@ -119,3 +119,9 @@ def test_a_chain_of_products_is_reordered():
 def test_each_product_in_a_tangent_has_its_own_panel():
     plan = scheduled("Y[i,j] = sum_k (A[i,k]*B[k,j] + C[i,k]*D[k,j])", gradient=False)
     assert sum(plan.context.plan(*nest.tasks).panel is not None for nest in nodes(plan, Nest)) == 2
+
+
+def test_a_triangular_solve_spends_its_time_in_a_product_over_many_steps():
+    plan = scheduled("input C[N,N], B[N,M]\nY[i < N, m < M] = B[i,m] - sum_{k < i} C[i,k]*Y[k,m]", gradient=False)
+    assert math.prod(heaviest_plan(plan).unroll.values()) >= 16
+    assert workspace(plan, N=4000, M=4000) < 4000**2 / 4

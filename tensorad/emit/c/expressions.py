@@ -13,6 +13,7 @@ from tensorad.emit.c.names import Names
 from tensorad.ir.build import affine, ceildiv, floordiv, linear_form, nonnegative
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Read, Variable, postorder
 from tensorad.ir.loops import solve_for
+from tensorad.optimize.estimate import whole_exponent
 from tensorad.schedule.machine import LANES
 from tensorad.schedule.storage import Buffer
 
@@ -94,6 +95,10 @@ class Expressions:
                 text = (
                     Text(f"{whole.code}[lane]") if node.kind is Kind.REAL else Text(f"ta_lane_on({whole.code}, lane)")
                 )
+            elif in_lane and isinstance(node, Apply) and node.op == "int":  # once, for all the lookups that use it
+                reals, name = self._text(node.args[0], False), self.names.fresh("whole")
+                self.lines += [f"int64_t {name}[TA_LANES];", f"ta_to_ints({name}, {reals.code});"]
+                text = Text(f"{name}[lane]")
             else:
                 text = self._vector(node) if self.varies(node) and not in_lane else self._scalar(node, in_lane)
                 costly = node.kind is not Kind.INT or node.has_reads or len(text.code) > MAX_INLINE // 2
@@ -297,6 +302,8 @@ class Expressions:
                     else infix(self._constant(float(step)), "*", Text("ta_iota()"), PRODUCT)
                 )
                 return infix(Text(f"(ta_real){self._first_lane(inner).within(UNARY)}", UNARY), "+", ramp, SUM)
+            case Apply("pow", (base, _)) if (times := whole_exponent(node)) is not None and not self.varies(times):
+                return call("ta_whole_power", self.lanes(base), self.value(times))
             case Apply("add" | "sub" | "mul" | "div" | "neg"):
                 return self._scalar(node, False)
             case Apply(op, args) if op not in ("ge0", "eq0", "float"):

@@ -6,7 +6,7 @@ They share a frame, which holds the sizes, the tiles' lengths, and a pointer to 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from tensorad.emit.c.expressions import PRODUCT, SUM, Text
@@ -14,12 +14,15 @@ from tensorad.emit.c.frame import ELEMENT_TYPES, MAX_LINES, Frame
 from tensorad.emit.c.names import Names, identifier
 from tensorad.emit.c.nests import NestWriter, braces, combined
 from tensorad.emit.formula import statement_text
-from tensorad.ir.build import at_most, ceildiv, conjuncts, in_range, less, minimum
+from tensorad.ir.build import TRUE, all_of, at_most, ceildiv, conjuncts, in_range, less, maximum, minimum
 from tensorad.ir.expr import Expr, Index, Kind, Size
 from tensorad.ir.program import Tensor
+from tensorad.schedule.lowering.carries import MAX_LAG, earlier, is_scalar, with_carries
 from tensorad.schedule.lowering.nests import lower_nest
+from tensorad.schedule.lowering.safety import guarded
 from tensorad.schedule.scheduler import Schedule
-from tensorad.schedule.tree import Nest, Node, Steps, Task, Tiles, identity
+from tensorad.schedule.storage import Buffer
+from tensorad.schedule.tree import Nest, Node, Steps, Task, Tiles, identity, tasks_in
 
 BRIEF = 60  # cycles; a nest that takes fewer is inlined into its caller
 
@@ -49,7 +52,8 @@ class Kernel:
     """The parts that `templates/kernel.c.j2` lays out."""
 
     def __init__(self, schedule: Schedule, prefix: str, single: bool) -> None:
-        self.context, self.buffers, self.prefix, self.single = schedule.context, schedule.buffers, prefix, single
+        self.context, self.prefix, self.single = schedule.context, prefix, single
+        self.buffers = dict(schedule.buffers)  # and the registers of scalar recurrences
         self.frame = Frame(schedule, single)
         self.functions: list[Function] = []
         self._forms: dict[str, str] = {}
@@ -72,7 +76,10 @@ class Kernel:
                 lines += self._steps(node, scope)
             else:
                 assert isinstance(node, Tiles)
-                lines += self._tiles(node, scope) if node.chunks is None else self._parallel(node, scope)
+                tiles = self._tiles(node, scope) if node.chunks is None else self._parallel(node, scope)
+                if (test := _steps_at_work(node, scope.givens)) is not TRUE:
+                    tiles = braces(f"if ({self._text(test, scope.names, lines).code})", tiles)
+                lines += tiles
         return lines
 
     def _part(self, nodes: Sequence[Node], scope: _Scope) -> str:
@@ -109,14 +116,40 @@ class Kernel:
         return f"{function}({', '.join(scope.names.of(thing) for thing in (*variables, *tensors))});"
 
     def _steps(self, steps: Steps, scope: _Scope) -> list[str]:
+        """A loop of scalars runs its first steps apart, so that the rest need not test whether earlier ones exist."""
+        time, first, count = steps.time, steps.first, steps.count
+        if not is_scalar(steps) or self.context.machine.compact:
+            return self._run_of_steps(steps, first, count, scope)
+        if steps.descending:
+            end, is_later = count - MAX_LAG, less(time + MAX_LAG, count)
+            edge, interior, start = (maximum(first, end), count), (first, end), end - 1
+        else:
+            start, is_later = maximum(first, MAX_LAG), at_most(MAX_LAG, time)
+            edge, interior = (first, minimum(MAX_LAG, count)), (start, count)
+        lines, (carrying, carries) = self._run_of_steps(steps, *edge, scope), with_carries(steps)
+        scope, shifts = scope.within([], [is_later]), list[str]()
+        for carry in carries:
+            name = carry.registers.name
+            self.buffers[name] = Buffer(carry.registers, carry.registers.shape, (0,))
+            last = scope.names.alias(name, scope.names.fresh("last"))
+            past = (guarded(earlier(steps, carry.element, start, n + 1), self.buffers, ()) for n in range(carry.lags))
+            values = ", ".join(self._text(value, scope.names, lines).code for value in past)
+            lines += [f"ta_real {last}[] = {{{values}}};", f"(void){last};"]
+            shifts += [f"{last}[{n}] = {last}[{n - 1}];" for n in range(carry.lags - 1, 0, -1)]
+            known = (*self.context.program.facts, *scope.known, in_range(time, count))
+            newest = self._text(guarded(carry.element, self.buffers, known), scope.names, shifts)
+            shifts.append(f"{last}[0] = {newest.code};")
+        return [*lines, *self._run_of_steps(carrying, *interior, scope, shifts)]
+
+    def _run_of_steps(
+        self, steps: Steps, lower: Expr, upper: Expr, scope: _Scope, after: Sequence[str] = ()
+    ) -> list[str]:
         lines: list[str] = []
         t = scope.names.of(steps.time)
-        first, count = (self._text(end, scope.names, lines).within(SUM) for end in (steps.first, steps.count))
-        head = (
-            f"{t} = {count} - 1; {t} >= {first}; {t}--" if steps.descending else f"{t} = {first}; {t} < {count}; {t}++"
-        )
+        first, end = (self._text(bound, scope.names, lines).within(SUM) for bound in (lower, upper))
+        head = f"{t} = {end} - 1; {t} >= {first}; {t}--" if steps.descending else f"{t} = {first}; {t} < {end}; {t}++"
         body = self._sequence(steps.body, scope.within([steps.time], conjuncts(in_range(steps.time, steps.count))))
-        return [*lines, *braces(f"for (int64_t {head})", body)]
+        return [*lines, *braces(f"for (int64_t {head})", [*body, *after])]
 
     def _tiles(self, tiles: Tiles, scope: _Scope) -> list[str]:
         """All the tiles, or those of the chunk `chunk` if they are shared out."""
@@ -190,6 +223,13 @@ class Kernel:
         both = combined(tensor.reduction, tensor.kind, Text("total"), Text("term"), vectors).code
         self.joins[name] = {"element": ELEMENT_TYPES[tensor.kind], "vectors": vectors, "combined": both}
         return name
+
+
+def _steps_at_work(tiles: Tiles, givens: Collection[Index]) -> Expr:
+    """What all the tasks in the tiles ask of the loops around them. At other steps no thread need be woken."""
+    own = [task.statement.conditions for task in tasks_in(tiles)]
+    on_steps = (c for c in own[0] if c.indices and c.indices.issubset(givens) and not c.has_reads) if own else ()
+    return all_of(*(condition for condition in on_steps if all(condition in others for others in own)))
 
 
 def _form(lines: Sequence[str], parameters: Sequence[str]) -> str:

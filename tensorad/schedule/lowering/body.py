@@ -106,6 +106,11 @@ class Body:
             own = [register for key, register in registers.items() if set(copy) <= set(key)]
             yield from self._store(task, copy, [(TRUE, r if scale == 1 else scale * r) for r in own], storing, version)
 
+    def targets(self, task: Task, version: Version) -> Iterator[Read]:
+        """The first element that each copy writes, unless data decide it."""
+        for copy in () if any(s.has_reads for s in task.write.args) else self._copies(version, self.written[task]):
+            yield task.tensor.read(substitute(s, self._at(copy, version, clamp=True)) for s in task.write.args)
+
     def rows_ahead(self, version: Version) -> Iterator[Read]:
         """The rows that a gather or a scatter will need a few steps from now, which no hardware can foresee."""
         vector = self.plan.vector

@@ -137,6 +137,8 @@ class _Lowering:
                 if self.body.home[t] == depth
             }
             code = [*self.body.declare(opened), *self._pack(depth, version)]
+            if opened and self.plan.panel is not None:  # each block of the reduction finds its sums gone from the cache
+                code.append(Block(self.plan.vector, [], None, list(self.body.targets(self.tasks[0], version))))
             code += self._blocked_loop(depth, replace(version, registers={**version.registers, **opened}))
             if opened:
                 code.append(
