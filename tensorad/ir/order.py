@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeVar
 
 from tensorad.ir.build import FALSE, TRUE, all_of, any_of, conjuncts, is_zero, negate, nonnegative
@@ -102,7 +103,8 @@ def recurrent_tensors(program: Program) -> dict[str, int]:
     }
 
 
-def guarded_reads(statement: Statement, by_data: bool = False) -> dict[Read, tuple[Expr, ...]]:
+@lru_cache(maxsize=1 << 8)
+def guarded_reads(statement: Statement, by_data: bool = False) -> Mapping[Read, tuple[Expr, ...]]:
     """For each read, the conditions on the indices and sizes under which its value can matter.
 
     `by_data` adds the tests on data of the branches in which it stands.

@@ -19,10 +19,12 @@ from tensorad.schedule.tree import Node, Steps, Task, tasks_in, write_conditions
 
 
 def absorb_neighbours(nodes: list[Node], context: Context) -> list[Node]:
-    for time in [node.time for node in nodes if isinstance(node, Steps)]:
-        loop = next(node for node in nodes if isinstance(node, Steps) and node.time is time)
-        for name, axis in loop.axes.items():
-            if name not in context.program.outputs:
+    loops = [node for node in nodes if isinstance(node, Steps)]
+    reads = ((loop, read) for loop in loops for task in tasks_in(loop) for read in task.statement.reads)
+    whole = {*context.program.outputs, *(read.tensor for loop, read in reads if read.tensor not in loop.axes)}
+    for time in [loop.time for loop in loops]:
+        for name, axis in _find(nodes, time)[1].axes.items():
+            if name not in whole:
                 nodes = _absorb_readers(nodes, time, name, axis, context)
         nodes = _absorb_writers(nodes, time, context)
     return nodes
