@@ -20,6 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from race import median_seconds
 from workloads import WORKLOADS
 
 import tensorad as ta
@@ -98,12 +99,7 @@ DOORS = {"torch": through_torch, "torch.compile": through_torch_compile, "jax": 
 
 def turn(call):
     time.sleep(REST_SECONDS)  # lets the other door's threads stop spinning
-    times, deadline = [], time.perf_counter() + TURN_SECONDS
-    while len(times) < 5 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return median_seconds(call, TURN_SECONDS)
 
 
 def measure(door, name, dtype):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,8 +63,8 @@ def positions(kernel: Kernel, argnums: Argnums) -> int | tuple[int, ...]:
     """`argnums` with positions in place of names."""
 
     def position(argnum: Any) -> int:
-        if isinstance(argnum, str) and argnum in kernel.inputs:
-            return kernel.inputs.index(argnum)
+        if isinstance(argnum, str) and (name := unicodedata.normalize("NFKC", argnum)) in kernel.inputs:
+            return kernel.inputs.index(name)  # spelt as Python and the parser read names
         if hasattr(argnum, "__index__"):
             return int(argnum)
         raise ArgumentError(f"argnums has {argnum!r}, but the inputs of {kernel.__name__} are {list(kernel.inputs)}")

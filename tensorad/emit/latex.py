@@ -20,6 +20,7 @@ _ONLY_SMALL = ("alpha", "beta", "epsilon", "zeta", "eta", "iota", "kappa", "mu",
 _GREEK = frozenset((*_CAPITALS, *map(str.lower, _CAPITALS), *_ONLY_SMALL))
 _CONSTANTS = {"pi": r"\pi", "inf": r"\infty", "nan": r"\mathrm{NaN}"}
 _RELATIONS = {"<": "<", ">": ">", "<=": r"\le", ">=": r"\ge", "==": "=", "!=": r"\ne"}
+_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot", "\u0308": "ddot", "\u20d7": "vec"}
 _BIG_OPERATORS = {"sum": r"\sum", "prod": r"\prod", "max": r"\max", "min": r"\min"}
 
 
@@ -175,6 +176,9 @@ def _letters(name: str) -> str | None:
     """A name that is one letter, or the adjoint or tangent of one."""
     if name in _GREEK:
         return f"\\{name}"
+    *letter, mark = unicodedata.normalize("NFD", name)
+    if len(letter) == 1 and mark in _ACCENTS:
+        return rf"\{_ACCENTS[mark]}{{{_escaped(letter[0])}}}"
     if len(name) == 1 and name.isalpha():
         return _escaped(name)
     is_differential = name[0] == "d" and len(name) <= 12 and (inner := _letters(name[1:] or "_"))

@@ -284,3 +284,7 @@ def test_a_repeated_vjp_sees_what_has_changed():
 def test_vmap_takes_none_for_each_number_of_a_tuple():
     line = ta.vmap(lambda p, x: p[0] * x + p[1], in_axes=((None, None), 0))
     assert line((2.0, 1.0), np.arange(3.0)).tolist() == [1, 3, 5]
+
+
+def test_an_argument_is_found_by_the_name_that_was_typed():
+    assert ta.grad(ta.compile("y = ϵ*x", backend="numpy"), "ϵ")(2.0, 3.0) == 3

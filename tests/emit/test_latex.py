@@ -25,6 +25,7 @@ def test_the_adjoint_of_a_product():
 @pytest.mark.parametrize(
     ("text", "row"),
     [
+        ("ŷ = x\u0304 + θ\u0307", r"\hat{y} &= \bar{x} + \dot{{\theta}}"),
         ("y = alpha*β + Gamma", r"y &= \alpha\,{\beta} + \Gamma"),
         ("max_val[i] = x1[i] + w_2", r"\mathrm{max\_val}_{i} &= x^{(1)}_{i} + w_{2}"),
         ("y = (a + b)/c*d", r"y &= \frac{a + b}{c}\,d"),
