@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 SHARED_NAMES = (
     *("exp", "log", "sqrt", "tanh", "sin", "cos", "einsum", "where"),
-    *("swapaxes", "roll", "stack", "amax", "amin", "diag", "tril", "triu"),
+    *("swapaxes", "roll", "stack", "amax", "amin", "diag", "tril", "triu", "cumsum"),
 )
 
 

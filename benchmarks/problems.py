@@ -113,6 +113,18 @@ PROBLEMS = {problem.name: problem for problem in [
         normal(lambda n: [(n, n // 2)]),
     ),
     Problem(
+        "running_sum", "input x[N]\ny[i] = sum_{j <= i} x[j]^2",
+        lambda xp, x: xp.cumsum(x * x, 0),
+        normal(lambda n: [(n,)]),
+    ),
+    Problem(
+        "cholesky",
+        "input A[N,N]\nL[i < N, j < N] = 0 if j > i\n    else sqrt(A[j,j] - sum_{k < j} L[j,k]^2) if i == j\n"
+        "    else ((A[i,j] + A[j,i])/2 - sum_{k < j} L[i,k]*L[j,k]) / L[j,j]",
+        lambda xp, a: xp.cholesky((a + a.T) / 2),
+        lambda rng, n: [np.cov(rng.standard_normal((n, 2 * n)))],
+    ),
+    Problem(
         "blur", "input X[H,W], K[P,Q]\nY[i,j] = sum_{p,q} X[i+p,j+q]*K[p,q]",
         lambda xp, x, k: sum(x[p : len(x) - 2 + p, q : len(x) + 1 + q] * k[p, q] for p in range(3) for q in range(3)),
         normal(lambda n: [(n, n + 3), (3, 3)]),

@@ -58,10 +58,12 @@ def hvp(library, f):
     return lambda x, *rest: library.jvp(lambda x: library.grad(f)(x, *rest[:-1]), (x,), (rest[-1],))[1]
 
 
+PLAIN = {"layer": (13, 1100), "softmax": (14, 1300), "blur": (17, 900), "attention": (9, 700)}
+PLAIN |= {"running_sum": (25, 300_000), "cholesky": (11, 650)}
 # feature: (transform, {problem: (small size, large size)})
 FEATURES = {
-    "value": (value, {"layer": (13, 1100), "softmax": (14, 1300), "blur": (17, 900), "attention": (9, 700)}),
-    "vjp": (vjp, {"layer": (13, 1100), "softmax": (14, 1300), "blur": (17, 900), "attention": (9, 700)}),
+    "value": (value, PLAIN),
+    "vjp": (vjp, PLAIN),
     "jvp": (jvp, {"layer": (13, 1100), "attention": (9, 700), "pendulums": (11, 3000)}),
     "hvp": (hvp, {"logistic": (6, 450), "pairs": (12, 900), "mlp": (14, 600)}),
     "jacfwd": (

@@ -176,9 +176,8 @@ def _letters(name: str) -> str | None:
     """A name that is one letter, or the adjoint or tangent of one."""
     if name in _GREEK:
         return f"\\{name}"
-    *letter, mark = unicodedata.normalize("NFD", name)
-    if len(letter) == 1 and mark in _ACCENTS:
-        return rf"\{_ACCENTS[mark]}{{{_escaped(letter[0])}}}"
+    if len(parts := unicodedata.normalize("NFD", name)) == 2 and parts[1] in _ACCENTS:
+        return rf"\{_ACCENTS[parts[1]]}{{{_escaped(parts[0])}}}"
     if len(name) == 1 and name.isalpha():
         return _escaped(name)
     is_differential = name[0] == "d" and len(name) <= 12 and (inner := _letters(name[1:] or "_"))
