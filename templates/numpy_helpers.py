@@ -166,6 +166,8 @@ def _contract(spec, *operands, masks=0):
     inputs, output = spec.split("->")
     terms = list(zip(inputs.split(","), operands, strict=True))
     extents = {label: extent for labels, array in terms for label, extent in zip(labels, array.shape, strict=True)}
+    if 0 in extents.values():  # an empty sum is 0, whatever its other factors hold
+        return np.zeros([extents[label] for label in output], np.result_type(*operands))[()]
 
     terms, conditions = terms[: len(terms) - masks], terms[len(terms) - masks :]
     for labels, mask in conditions:
@@ -207,8 +209,7 @@ def _contract_pair(a_labels, a, b_labels, b, needed, extents):
     labels = "".join(batch + rows + columns)
     height, depth, width = (math.prod(extents[label] for label in group) for group in (rows, inner, columns))
     # Of the ways to add up a long dot product, only `sum` works pairwise, which single precision needs.
-    # With no terms, `np.einsum` can read memory that is not its operands' and give NaN.
-    if depth <= 1 or (height * width == 1 and depth > 4096 and np.result_type(a, b).char in "fF"):
+    if depth == 1 or (height * width == 1 and depth > 4096 and np.result_type(a, b).char in "fF"):
         whole = labels + "".join(inner)
         product = _aligned(a_labels, a, whole) * _aligned(b_labels, b, whole)
         summed = product if depth == 1 else product.sum(tuple(range(len(labels), len(whole))))

@@ -61,6 +61,14 @@ class Case:
         """Floating values are exact in single precision."""
         return [self._argument(program.tensors[name], sizes, rng) for name in program.inputs]
 
+    def poisoned(self, arguments, rng):
+        """A copy with one NaN, which must reach what reads it and nothing else."""
+        arguments = [argument.copy() for argument in arguments]
+        if hosts := [argument for argument in arguments if argument.dtype.kind == "f" and argument.size]:
+            host = hosts[rng.integers(len(hosts))]
+            host.flat[rng.integers(host.size)] = np.nan
+        return arguments
+
     def _argument(self, tensor, sizes, rng):
         shape = tuple(solving.evaluate(tensor.shape, sizes))
         if tensor.kind is Kind.BOOL:

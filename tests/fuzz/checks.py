@@ -158,6 +158,8 @@ class Trial:
         for dtype in TOLERANCES:
             got = outcome(self.numpy, arguments, sizes, dtype)
             self.compare("NumPy against the interpreter", got, interpret, arguments, sizes, dtype, expected)
+        poisoned = self.case.poisoned(arguments, self.rng)
+        self.compare("NumPy on a NaN", outcome(self.numpy, poisoned, sizes), interpret, poisoned, sizes)
         if self.case.reprint:
             pipeline.source(self.stages[-1], ("latex", "dot")[self.case.data % 2])  # only must not crash
             got = outcome(_evaluate_text, emit_tdsl(self.stages[-1]), arguments, sizes)
@@ -240,4 +242,5 @@ class Trial:
         ]
         if not calls:
             return None, []
+        calls.append((calls[-1][0], self.case.poisoned(calls[-1][1], self.rng)))
         return schedule(split_complex(self.program), np.dtype(dtype).itemsize, fixed, typical, self.case.machine), calls

@@ -265,3 +265,11 @@ def test_a_guard_gives_a_range_to_an_index_that_data_bound():
 def test_a_count_that_is_factored_out_keeps_the_test_of_its_label():
     text = "input x[2], a: int\nY[i < 2,j] = sum_{i <= k < 2, l < 30 | a == i} x[j]"
     check(text, [[1.0, 2.0], -(2**61)], np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["sum_t x[t]*c", "sum_t x[t]*inf", "sum_t x[t]*mean_i x[i]", "sum_{t,k} x[t]*w[k]", "sum_{t,k} x[t]*x[t]*w[k]*c"],
+)
+def test_an_empty_sum_ignores_its_other_factors(formula):
+    check(f"input x[N], c, w[K]\nL = {formula}", [np.zeros(0), np.nan, [np.inf, 1.0]], 0)

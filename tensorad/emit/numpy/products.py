@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from tensorad.emit.numpy.code import Axes, Level, Value, listed
 from tensorad.emit.numpy.expressions import Scope, negated
 from tensorad.emit.numpy.pieces import Piece, factors
 from tensorad.ir.build import TRUE, all_of, mul
-from tensorad.ir.expr import Apply, Expr, Index, Kind, Read
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read
 from tensorad.ir.loops import solve_for
 from tensorad.ir.program import Reduction, Tensor
 
@@ -46,6 +47,10 @@ def combiner(tensor: Tensor) -> Combiner:
 def has_windows(scope: Scope, operands: Sequence[Expr]) -> bool:
     """Whether one is a read such as `X[i+k]`, whose rows overlap in memory."""
     return any(isinstance(each, Read) and len(scope.axes_of(at)) > 1 for each in operands for at in each.args)
+
+
+def _is_finite(factor: Expr) -> bool:
+    return cmath.isfinite(factor.value) if isinstance(factor, Const) else not (factor.args or factor.has_reads)
 
 
 class Contribution:
@@ -116,7 +121,7 @@ class Contribution:
         else:
             value = self._contraction(in_loop) if self.is_contraction else self._reduction()
         if self.scale:
-            if any(factor.args for factor in self.scale):  # an empty sum is 0, even if the factor is infinite
+            if not all(map(_is_finite, self.scale)):  # an empty sum is 0, even if the factor is infinite
                 scope.nonempty.update(self.reduced)
             value = scope.infix("*", Level.PRODUCT, scope.value(reduce(mul, self.scale)), value)
         return self._selected(self.outer_mask, negated(value) if self.negated else value)
