@@ -44,14 +44,14 @@ def _uses(
     own = logsumexp.read(terms.subscripts)
     pattern = call("exp", terms.body - own)
     for node in postorder(reader.body):
-        if isinstance(node, Apply) and node.op == "exp" and (names := _matched(pattern, node)):
+        if isinstance(node, Apply) and node.op == "exp" and (names := matched(pattern, node)):
             guard = guarded_reads(reader).get(logsumexp.read(substitute(s, names) for s in own.args), ())
             inside = substitute(all_of(*terms.conditions), names)
             if names.keys() == set(terms.indices) and implies((*facts, *reader.conditions, *guard), inside):
                 yield node, names
 
 
-def _matched(pattern: Expr, node: Expr) -> dict[Index, Expr]:
+def matched(pattern: Expr, node: Expr) -> dict[Index, Expr]:
     """What the pattern's indices are in the node; nothing if it is no instance."""
     pairs: Iterator[tuple[Read, Read]] = zip(reads(pattern), reads(node), strict=False)
     names = {a: b for x, y in pairs for a, b in zip(x.args, y.args, strict=False) if isinstance(a, Index)}

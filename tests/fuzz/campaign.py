@@ -18,6 +18,7 @@ from tensorad.schedule.tree import Nest, Steps, Tiles, walk
 PATIENCE = 20  # seconds of this process's own time, after which a case counts as hanging
 STATED_LIMIT = "only data bounds"  # of the terms of a maximum or a product, which its derivative has to store
 NAMED_FEATURES = {"_again": "recomputation", "_running": "running totals", "_past": "blocked histories"}
+NAMED_FEATURES["_running_key"] = "running totals with keys"
 BATCH = 16  # consecutive numbers that share a build
 
 

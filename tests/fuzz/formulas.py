@@ -8,6 +8,7 @@ where Hypothesis shrinks to.
 from dataclasses import dataclass, field
 
 from fuzz.expressions import ExpressionWriter, Tensor, indexed
+from fuzz.vocabulary import REDUCTIONS
 from hypothesis import strategies as st
 
 
@@ -36,7 +37,7 @@ class Writer(ExpressionWriter):
         return Formula(text, self.integers, tuple(sorted(self.domains)))
 
     def statement(self):
-        usual = (self.definition,) * 13 + (self.recurrence,) * 3 + (self.table, self.discrete)
+        usual = (self.definition,) * 13 + (self.recurrence,) * 3 + (self.table, self.discrete, self.running)
         self.pick(usual + (self.stencil, self.product, self.normalised) * self.is_plain * 2)()
 
     def left_side(self, ranks):
@@ -104,6 +105,20 @@ class Writer(ExpressionWriter):
         form = self.pick(("log(1+sum_{0} {1}^2)", "sum_{0} sin({1}/(1+sum_{0} {1}^2))"))
         self.length -= 1
         self.define(self.fresh(scope[:kept]), scope[:kept], form.format(over, element))
+
+    def running(self):
+        """A reduction up to an index, whose terms depend on that index little or not at all."""
+        scope = self.left_side((1, 1, 2))
+        i = self.pick(scope)
+        inner = self.extended(scope, i.extent)
+        k, own = inner[-1].name, tuple(index for index in inner if index is not i)
+        bounds = self.pick((f"{k} <= {i.name}", f"{i.name} <= {k} < {i.extent}", f"{k} < {i.name}"))
+        term = self.real(own, self.pick((0, 1)))
+        if self.sometimes(4):
+            body = f"sum_{{{bounds}}} {self.leaf(own)}*exp(sin({term})-sin({self.leaf(scope)}))"
+        else:
+            body = self.pick(REDUCTIONS).format(f"{{{bounds}}}", f"({term})")
+        self.define(self.fresh(scope), scope, body)
 
     def discrete(self):
         scope = self.left_side((1, 2, 0))
