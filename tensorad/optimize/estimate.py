@@ -16,6 +16,7 @@ LARGE = 2048  # stands for a size of which nothing is known
 MANY = 1 << 19  # elements
 SHORT = 32  # a loop of at most this many steps is a candidate for unrolling
 DATA_DEPENDENT_TRIPS = 16
+FEW_LANES = 4
 WHOLE_POWER = 4
 EXPENSIVE = 10  # an operation of this cost is worth a store and a load to avoid
 
@@ -57,6 +58,7 @@ class Estimates:
 
     def __init__(self, program: Program, typical: Mapping[str, int]) -> None:
         self.sizes: dict[Expr, int] = {Size(size.name): typical.get(size.name, LARGE) for size in program.sizes}
+        self._interface = [program.tensors[name] for name in (*program.inputs, *program.outputs)]
         self._trips: dict[object, tuple[dict[Index, float], dict[Expr, int]]] = {}
         # Beside only short axes, a large one is likely to be very large.
         large = [size for size, value in self.sizes.items() if value >= LARGE]
@@ -86,6 +88,23 @@ class Estimates:
 
     def elements(self, tensor: Tensor) -> int:
         return math.prod(map(self.extent, tensor.shape))
+
+    def largest_argument(self) -> int:
+        """The elements of the largest input or output."""
+        return max(map(self.elements, self._interface), default=0)
+
+    def is_better_outside_steps(self, statement: Statement, *exprs: Expr) -> bool:
+        """Whether these call a function that the statement's steps are too narrow to vectorise, if it recurs.
+
+        Outside the recurrence it takes memory for every step, which is affordable if an argument is as long.
+        """
+        trips = self.trips(statement)
+        steps = max(trips.values(), default=0)
+        if not SHORT < steps <= self.largest_argument() or self.work(statement) > FEW_LANES * steps:
+            return False
+        given = sizes(*(extent for tensor in self._interface for extent in tensor.shape))
+        is_costly = any(operation_cost(node) > EXPENSIVE and node.indices for node in postorder(*exprs))
+        return is_costly and set(sizes(*statement.conditions)) <= set(given)
 
     def trips(self, statement: Statement) -> dict[Index, float]:
         """How long each loop runs, with the loops around it half way through."""

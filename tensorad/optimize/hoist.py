@@ -3,7 +3,7 @@
     O[i,d] += exp(S[i,j])*V[j,d]    becomes    t[i,j] = exp(S[i,j]);  O[i,d] += t[i,j]*V[j,d]
 
 The same goes for a costly function that several statements share, such as a value and its adjoint. Where those end up
-in one loop nest, the scheduler takes the temporary out again.
+in one loop nest, the scheduler takes the temporary out again. Costly parts also leave narrow recurrences.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ class _Hoisting:
     def _stored(self, tensor: Tensor, statement: Statement, node: Expr) -> Expr | None:
         if node.kind < Kind.REAL or not isinstance(node, Apply) or not (node.has_reads or node.indices):
             return None
-        repeated = self._is_worth_hoisting(statement, node)
+        repeated = self._is_worth_hoisting(statement, node) or self._is_known_ahead(tensor, statement, node)
         if not (repeated or _is_costly(node)) or not (found := self._part(tensor, statement, node)):
             return None
         part, key = found
@@ -96,6 +96,13 @@ class _Hoisting:
         if repeated or len(self.users[key]) > 1:
             return self.temporaries.store(part, node.op if node.op in ("exp", "log", "tanh", "sqrt") else "t")
         return None
+
+    def _is_known_ahead(self, tensor: Tensor, statement: Statement, node: Expr) -> bool:
+        """A costly part of a narrow recurrence that needs no earlier step is vectorised along the steps instead."""
+        if (own := self.recurrences.get(tensor.name)) is None or _gathers(node):
+            return False
+        is_free = all(self.recurrences.get(read.tensor) != own for read in reads(node))
+        return is_free and self.estimates.is_better_outside_steps(statement, node)
 
     def _is_worth_hoisting(self, statement: Statement, node: Expr) -> bool:
         missing = [index for index in statement.indices if index not in node.indices]

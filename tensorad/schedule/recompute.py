@@ -22,8 +22,7 @@ HUGE = 4  # times the largest input or output
 
 def huge_tensors(context: Context) -> set[str]:
     program, estimates = context.program, context.estimates
-    largest = max((estimates.elements(program.tensors[n]) for n in (*program.inputs, *program.outputs)), default=0)
-    limit = max(HUGE * largest, context.machine.cache_bytes // context.itemsize)
+    limit = max(HUGE * estimates.largest_argument(), context.machine.cache_bytes // context.itemsize)
     return {tensor.name for tensor in program.defined if estimates.elements(tensor) > limit}
 
 

@@ -44,7 +44,7 @@ def _absorb_readers(nodes: list[Node], time: Index, name: str, axis: int, contex
     if not all(isinstance(step - time, Const) for step in reads_of(loop, name, axis)):
         return nodes
     readers = [n for n, node in enumerate(nodes) if n != position and reads_of(node, name, axis)]
-    if any(not isinstance(task := nodes[n], Task) or _is_contraction(task, name) for n in readers):
+    if any(not isinstance(task := nodes[n], Task) or _is_faster_after(task, name, context) for n in readers):
         return nodes
     return _absorbed(nodes, time, readers, context) or nodes
 
@@ -90,10 +90,12 @@ def _absorbed(nodes: list[Node], time: Index, readers: Sequence[int], context: C
     return [*earlier, *fills, grown, *(nodes[n] for n in members(later))]
 
 
-def _is_contraction(task: Task, name: str) -> bool:
-    """A product that reuses each element runs better over all the steps at once."""
-    spanned = {index for read in task.statement.reads if read.tensor == name for index in read.indices}
-    return not spanned.issuperset(task.statement.indices) and len(task.statement.indices) > 2
+def _is_faster_after(task: Task, name: str, context: Context) -> bool:
+    """A product that reuses each element runs better over all the steps at once, as does a function of few values."""
+    statement = task.statement
+    spanned = {index for read in statement.reads if read.tensor == name for index in read.indices}
+    is_contraction = not spanned.issuperset(statement.indices) and len(statement.indices) > 2
+    return is_contraction or context.estimates.is_better_outside_steps(statement, statement.body)
 
 
 def _in_step(task: Task, loop: Steps, alone: bool, context: Context) -> tuple[list[Task], list[Task]] | None:
@@ -130,7 +132,7 @@ def _in_step(task: Task, loop: Steps, alone: bool, context: Context) -> tuple[li
 def _absorb_writers(nodes: list[Node], time: Index, context: Context) -> list[Node]:
     """Computes step by step a large tensor that only this loop reads, such as the costs of a dynamic program."""
     program, estimates = context.program, context.estimates
-    largest = max(estimates.elements(program.tensors[name]) for name in (*program.inputs, *program.outputs))
+    largest = estimates.largest_argument()
     for task in reversed(nodes[: _find(nodes, time)[0]]):
         if not (isinstance(task, Task) and task.initial and task.statement.is_gather):
             continue

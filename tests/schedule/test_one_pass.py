@@ -42,6 +42,41 @@ def test_a_running_total_and_its_adjoint_stay_accurate_in_float32():
     np.testing.assert_allclose([y, pullback(x)[0][::-1]], [counts * float(x[0])] * 2, rtol=4e-6)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 2e-5)])
+def test_a_running_logsumexp_of_a_million_terms(dtype, tolerance):
+    x = rng.standard_normal(1_000_003).astype(dtype)
+    y, pullback = ta.vjp(ta.compile("input x[N]\ny[i < N] = logsumexp_{j <= i} x[j]"), x)
+    terms = np.exp(x, dtype=float)
+    totals = np.cumsum(terms)
+    np.testing.assert_allclose(y, np.log(totals), rtol=tolerance, atol=tolerance)
+    np.testing.assert_allclose(pullback(np.ones_like(x))[0], terms * np.cumsum(1 / totals[::-1])[::-1], rtol=tolerance)
+
+
+def test_the_gradient_of_a_running_maximum_of_a_million_terms():
+    x = np.arange(1_000_000.0) // 2  # the first of a pair has one maximum to itself, and shares the next
+    _, pullback = ta.vjp(ta.compile("input x[N]\ny[i < N] = max_{j <= i} x[j]"), x)
+    np.testing.assert_array_equal(pullback(np.ones_like(x))[0], np.resize([1.5, 0.5], len(x)))
+
+
+@pytest.mark.parametrize(
+    "reduction", ["max_{j < i}", "min_{i <= j < N}", "logsumexp_{j <= i}", "logsumexp_{i < j < N}"]
+)
+def test_running_extremes_with_ties_and_values_that_are_not_finite(reduction):
+    x = np.round(2 * rng.standard_normal((5, 257)))
+    x[1] *= 400
+    x[2, :40] = x[2, -40:] = -np.inf
+    x[3, 100], x[4, 100] = np.inf, np.nan
+    with np.errstate(all="ignore"):
+        assert_pullbacks_agree(f"input x[B,N]\ny[b < B, i < N] = {reduction} x[b,j]", x)
+
+
+def test_costly_functions_in_and_after_a_scalar_recurrence():
+    text = """input r[T], a
+v[t < T] = 1 if t == 0 else 0.1 + a*tanh(r[t-1])^2 + 0.8*v[t-1]
+loss = sum_t (log(v[t]) + r[t]^2/v[t])"""
+    assert_pullbacks_agree(text, rng.standard_normal(301), np.array(0.3))
+
+
 def test_a_blocked_cholesky_factorisation():
     root = rng.standard_normal((149, 149))
     a = root @ root.T / 149 + np.eye(149)
