@@ -24,6 +24,8 @@ TA_INLINE ta_vec ta_load_masked(const ta_real *p, ta_mask m) {
 #if TA_X86 == 512
     return TA_IA32(loadu, 512_mask)(p, (ta_vec){0}, m);
 #elif TA_X86 == 256
+    int on = TA_IA32(movmsk, 256)((ta_vec)m);
+    if (__builtin_constant_p(on) && on == (1 << TA_LANES) - 1) return ta_load(p); /* spares the mask's register */
     return TA_IA32(maskload, 256)((const void *)p, m);
 #else
     TA_HIDE(p);
@@ -32,11 +34,32 @@ TA_INLINE ta_vec ta_load_masked(const ta_real *p, ta_mask m) {
 #endif
 }
 
+/* Stores the first lanes of a 256-bit vector, but not all, in pieces. `on` has a bit for each. */
+TA_INLINE void ta_store_first(ta_real *p, ta_vec v, int on) {
+#if TA_X86 == 256
+    typedef ta_real half __attribute__((vector_size(16), aligned(sizeof(ta_real))));
+    union { ta_vec whole; half halves[2]; } parts = {v};
+    half rest = parts.halves[0];
+    if (on >> (TA_LANES / 2 - 1)) *(half *)p = rest, rest = parts.halves[1], p += TA_LANES / 2, on >>= TA_LANES / 2;
+#if TA_SINGLE
+    if (on & 2) p[0] = rest[0], p[1] = rest[1], rest[0] = rest[2], p += 2, on >>= 2;
+#endif
+    if (on) *p = rest[0];
+#else
+    (void)p, (void)v, (void)on;
+#endif
+}
+
 TA_INLINE void ta_store_masked(ta_real *p, ta_vec v, ta_mask m) {
 #if TA_X86 == 512
     TA_IA32(storeu, 512_mask)(p, v, m);
 #elif TA_X86 == 256
-    TA_IA32(maskstore, 256)((void *)p, m, v);
+    /* AMD's masked store takes as long as ten plain ones, and no load can be served from it. */
+    int on = TA_IA32(movmsk, 256)((ta_vec)m);
+    TA_HIDE(p);
+    if (on == (1 << TA_LANES) - 1) ta_store(p, v);
+    else if (on & (on + 1)) TA_IA32(maskstore, 256)((void *)p, m, v);
+    else ta_store_first(p, v, on);
 #else
     TA_HIDE(p);
     if (ta_any(ta_not(m))) ta_store_lanes(p, 1, v, m);

@@ -16,7 +16,7 @@ from tensorad.ir.build import (
     to_float,
 )
 from tensorad.ir.domain import assuming, implies
-from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, substitute
+from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, reads, substitute
 from tensorad.ir.loops import Loop
 from tensorad.ir.program import Reduction
 from tensorad.schedule.context import Context
@@ -83,7 +83,8 @@ class Body:
     def updates(self, task: Task, version: Version) -> Iterator[Update]:
         """The innermost body's part for one task."""
         neutral, tensor = identity(task.tensor), task.tensor
-        body = self.safe(assuming(version.known, self._scaled(task)[1]), version)
+        body = assuming(version.known, self._scaled(task)[1])
+        body = guarded(body, self.buffers, version.known, self._fixed_lanes(version))
         storing, adding = self._split_masks(task, version)
         registers = version.registers.get(task)
         terms: dict[Copy, list[tuple[Expr, Expr]]] = {}
@@ -94,11 +95,15 @@ class Body:
             terms.setdefault(tuple(part for part in copy if part[0] in kept), []).extend(
                 [(mask, value)] * (mask is not FALSE)
             )
-        for copy, own in terms.items():
-            if registers is None:
+        if registers is None:
+            for copy, own in terms.items():
                 yield from self._store(task, copy, own, storing, version)
-            elif copy in registers:
-                yield Update(registers[copy], tensor.reduction, neutral, own)
+            return
+        # The accumulators take turns, so that the operands of one term are dead before the next are loaded.
+        for turn in itertools.zip_longest(*terms.values()):
+            for copy, term in zip(terms, turn, strict=True):
+                if term and copy in registers:
+                    yield Update(registers[copy], tensor.reduction, neutral, [term])
 
     def flush(self, task: Task, registers: Mapping[Copy, Read], version: Version) -> Iterator[Update]:
         scale, storing = self._scaled(task)[0], self._split_masks(task, version)[0]
@@ -114,7 +119,8 @@ class Body:
     def rows_ahead(self, version: Version) -> Iterator[Read]:
         """The rows that a gather or a scatter will need a few steps from now, which no hardware can foresee."""
         vector = self.plan.vector
-        for access in dict.fromkeys(access for task in self.tasks for access in task.accesses):
+        taken = (assuming(version.known, task.statement.body) for task in self.tasks)
+        for access in dict.fromkeys([*(task.write for task in self.tasks), *reads(*taken)]):
             buffer, looked_up = self.buffers[access.tensor], [arg for arg in access.args if arg.has_reads]
             moving = [index for index in self.plan.order if any(index in arg.indices for arg in looked_up)]
             large = self.context.estimates.elements(buffer.tensor) > MEDIUM * self.context.lanes
@@ -137,6 +143,11 @@ class Body:
 
     def safe(self, expr: Expr, version: Version) -> Expr:
         return guarded(expr, self.buffers, version.known)
+
+    def _fixed_lanes(self, version: Version) -> Expr:
+        """The mask of a short vector index, which no loop changes."""
+        own = (mask for mask in version.masks if mask.indices == {self.plan.vector} and not mask.has_reads)
+        return all_of(*own) if self.plan.vector in self.bounds.short else TRUE
 
     def _copies(self, version: Version, indices: frozenset[Index] | None = None) -> list[Copy]:
         """With the vector index fastest, so that one broadcast serves a whole row of the register tile."""

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tensorad.ir.build import affine, all_of, computed, conjuncts, less, linear_form, select
+from tensorad.ir.build import TRUE, affine, all_of, computed, conjuncts, less, linear_form, select
 from tensorad.ir.domain import implies
 from tensorad.ir.expr import Apply, Const, Expr, Kind, Read, rewrite
 from tensorad.schedule.storage import Buffer
 
 
-def guarded(expr: Expr, buffers: Mapping[str, Buffer], known: Sequence[Expr]) -> Expr:
-    """With each read that is not provably in bounds as `select(in bounds, read, 0)`."""
+def guarded(expr: Expr, buffers: Mapping[str, Buffer], known: Sequence[Expr], needed: Expr = TRUE) -> Expr:
+    """With each read that is not provably in bounds as `select(in bounds, read, 0)`.
+
+    The value counts only where `needed` holds, which is cheap to test, and so stands in for the bounds that it ensures.
+    """
 
     def safe(node: Expr) -> Expr | None:
         match node:
             case Read(name, subscripts) if name in buffers:
                 read = Read(name, map(distrusted, subscripts), node.kind)
                 doubts = [c for c in conjuncts(buffers[name].holds(read.args)) if not implies(known, c)]
+                doubts = [needed if c.indices & needed.indices and implies((*known, needed), c) else c for c in doubts]
                 return _guarded_read(all_of(*doubts), read)
             case Apply("select", (outer, Apply("select", (inner, Read() as read, Const(0))), Const(0))):
                 return _guarded_read(all_of(outer, inner), read)
