@@ -109,6 +109,14 @@ def test_a_wild_label_at_a_fixed_place_does_not_bound_a_batched_loop():
 
     text = "input id[M]: int, x\nY[i < M] = sum_{j <= i | id[0] == i} x"
     check(text, [[[1, 0], [2**62, 0]], [3.0, 5.0]], [[0, 6], [0, 0]], batched)
+    text = "input id[M]: int, x\nY[i < M] = (sum_{j <= i | id[0] == i} x) if i < 1 else 1"
+    check(text, [[[0, 0], [2**62, 0]], [3.0, 5.0]], [[3, 1], [0, 1]], batched)
+
+
+@pytest.mark.parametrize(("term", "expected"), [("x[b]", 6), ("pad(x[b+j])", 8)])
+def test_a_length_that_is_masked_out_bounds_no_loop(term, expected):
+    text = f"input x[B], n[B]: int, used[B]: bool\nY[b < B] = sum_{{j < n[b] | used[b]}} {term}"
+    check(text, [[3.0, 5.0], [2, 2**62], [True, False]], [expected, 0])
 
 
 def test_a_triangle_that_is_summed_in_memory_stores_nothing_past_the_end():

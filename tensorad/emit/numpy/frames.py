@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorad.emit.numpy.pieces import factors
-from tensorad.ir.build import at_most, conjuncts, less, linear_form
+from tensorad.ir.build import all_of, at_most, conjuncts, less, linear_form, select
 from tensorad.ir.domain import implies, is_affine
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, sizes
 from tensorad.ir.loops import Loop, UnboundedError, bounded_order, inequalities, loop_nest, solve_for
@@ -168,7 +168,16 @@ def _frame(statement: Statement, taps: Sequence[Index], known: Sequence[Expr]) -
         box, ragged = [], tuple(map(_range, loop_nest(bounded_order(vectors, varying), varying)[0]))
     context += [*tests, *(bound for each in (*box, *ragged) for bound in each.bounds)]
     masks = tuple(c for c in varying if not implies(context, c))
+    loops, ragged = (tuple(_skipping(each, (*tests, *masks)) for each in ranges) for ranges in (loops, ragged))
     return Frame(entry, loops, tests, tuple(box), ragged, masks)
+
+
+def _skipping(along: Range, conditions: Sequence[Expr]) -> Range:
+    """Empty where no point of it can count: there, the data that bound it may be of any size."""
+    decided = [c for c in conditions if c.indices <= along.lower.indices | along.upper.indices]
+    if not decided or not (along.lower.has_reads or along.upper.has_reads):
+        return along
+    return replace(along, upper=select(all_of(*decided), along.upper, along.lower))
 
 
 def _hull(index: Index, unknown: Sequence[Index], conditions: Sequence[Expr]) -> Range:
