@@ -10,13 +10,13 @@ TA_INLINE ta_vec ta_pow2(ta_vec n) {
     return (ta_vec)((ta_uvec)(n + (TA_ROUNDER + TA_BY_TYPE(127, 1023))) << TA_MANTISSA_BITS);
 }
 
-/* x 2^floor(n) in the lanes m and 0 in the others. Without AVX-512, n must be an integer. */
-TA_INLINE ta_vec ta_scale(ta_vec x, ta_vec n, ta_mask m) {
+/* x 2^n, for an integer n. */
+TA_INLINE ta_vec ta_scale(ta_vec x, ta_vec n) {
 #if TA_X86 == 512
-    return TA_IA32(scalef, 512_mask)(x, n, ta_splat(0), m, 4);
+    return TA_IA32(scalef, 512_mask)(x, n, x, (ta_mask)-1, 4);
 #else
     ta_vec half = ta_fma(n, TA_CONST(0.5), ta_splat(TA_ROUNDER)) - TA_ROUNDER;
-    return (ta_vec)(m & (ta_ivec)(x * ta_pow2(half))) * (ta_vec)(m & (ta_ivec)ta_pow2(n - half));
+    return x * ta_pow2(half) * ta_pow2(n - half);
 #endif
 }
 
@@ -30,19 +30,24 @@ TA_INLINE ta_vec ta_expm1_reduced(ta_vec r) { return ta_fma(r * r, TA_POLY(r, ta
 
 /* exp(x + low) 2^shift, where low is a rounding error of x. Lanes that vanish skip the slow way through underflow. */
 TA_INLINE ta_vec ta_exp_extended(ta_vec x, ta_vec low, int has_low, int shift) {
-    const ta_real rounder = TA_X86 == 512 ? TA_ROUNDER / 16 : TA_ROUNDER;
-    ta_mask alive = ta_not(ta_lt(x, TA_CONST(TA_BY_TYPE(-104, -745.2))));
-    x = ta_at_most(x, TA_CONST(TA_BY_TYPE(90, 711)));
+    const ta_real rounder = TA_X86 == 512 ? TA_ROUNDER / 16 : TA_ROUNDER + 2 * TA_BY_TYPE(127, 1023) + shift;
+    const ta_vec least = TA_CONST(TA_BY_TYPE(-104, -745.2));
+    ta_mask alive = ta_not(ta_lt(x, least));
+    x = ta_at_most(TA_X86 == 512 ? x : ta_at_least(x, least), TA_CONST(TA_BY_TYPE(90, 711)));
     ta_vec rounded = ta_fma(x, TA_LOG2_E, ta_splat(rounder)), n = rounded - rounder, r = ta_minus_ln2s(x, n);
-    if (has_low) r += low;
 #if TA_X86 == 512
+    if (has_low) r += low;
     /* n counts in sixteenths, whose powers of two fit in registers. */
     ta_vec head = ta_shuffle(ta_load(ta_exp_table), ta_load(ta_exp_table + 16 - TA_LANES), (ta_ivec)rounded);
     ta_vec mantissa = ta_fma(head, ta_fma(ta_normal_square(r), TA_POLY(r, ta_exp_near_poly), r), head);
+    return TA_IA32(scalef, 512_mask)(mantissa, shift ? n + (ta_real)shift : n, ta_splat(0), alive, 4);
 #else
-    ta_vec mantissa = 1 + ta_expm1_reduced(r);
+    if (has_low) r += (ta_vec)(alive & (ta_ivec)low);
+    /* The last bits hold n with two biases: its halves are the exponents of two normal factors. */
+    ta_uvec both = (ta_uvec)(alive & (ta_ivec)rounded), half = both >> 1;
+    ta_vec first = (ta_vec)(half << TA_MANTISSA_BITS), second = (ta_vec)((both - half) << TA_MANTISSA_BITS);
+    return ta_fma(ta_expm1_reduced(r), first, first) * second;
 #endif
-    return ta_scale(mantissa, shift ? n + (ta_real)shift : n, alive);
 }
 
 TA_INLINE ta_vec ta_vexp(ta_vec x) { return ta_exp_extended(x, x, 0, 0); }
@@ -60,7 +65,7 @@ TA_INLINE ta_vec ta_vexpm1(ta_vec x) {
     ta_vec limited = ta_at_most(ta_at_least(x, ta_splat(-40)), ta_splat(TA_BY_TYPE(90, 711)));
     ta_vec n = ta_fma(limited, TA_LOG2_E, ta_splat(TA_ROUNDER)) - TA_ROUNDER;
     ta_vec sum = ta_expm1_reduced(ta_minus_ln2s(limited, n)) + (1 - ta_pow2(-ta_at_most(n, ta_splat(64))));
-    return ta_copysign(ta_scale(sum, n, ta_mask_splat(1)), x);
+    return ta_copysign(ta_scale(sum, n), x);
 }
 
 TA_INLINE ta_real ta_expm1(ta_real x) { return ta_vexpm1(ta_splat(x))[0]; }

@@ -142,7 +142,9 @@ TA_INLINE ta_mask ta_lanes_below(int64_t n) {
 #if TA_X86 == 512
     return (ta_mask)((1u << ta_imin(ta_imax(n, 0), TA_LANES)) - 1);
 #else
-    return ta_lt(ta_iota(), ta_splat((ta_real)n));
+    typedef ta_int window __attribute__((vector_size(sizeof(ta_mask)), aligned(sizeof(ta_int))));
+    static const ta_int ones_then_zeros[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    return *(const window *)(ones_then_zeros + 8 - ta_imin(ta_imax(n, 0), TA_LANES));
 #endif
 }
 

@@ -111,7 +111,9 @@ class Expressions:
     def _variable(self, node: Expr, text: Text) -> Text:
         vectors = {Kind.BOOL: "ta_mask", Kind.REAL: "ta_vec"}
         type_name = vectors[node.kind] if self.varies(node) else SCALAR_TYPES[node.kind]
-        if isinstance(node, Read) and self.varies(node) and self.innermost in node.indices and self._uses[node] > 1:
+        is_load = isinstance(node.args[1] if isinstance(node, Apply) and node.op == "select" else node, Read)
+        is_reused = self.innermost in node.indices and self._uses[node] > 1
+        if is_load and is_reused and node.kind is Kind.REAL and self.varies(node):
             text = call("ta_keep", text)
         hint = f"{node.tensor.strip('#')}_" if isinstance(node, Read) else "m" if node.kind is Kind.BOOL else "v"
         self._texts[node, False] = self.named(text, type_name, hint.split("#")[0])

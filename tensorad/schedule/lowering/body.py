@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from tensorad.ir.build import (
     FALSE,
@@ -83,8 +85,8 @@ class Body:
     def updates(self, task: Task, version: Version) -> Iterator[Update]:
         """The innermost body's part for one task."""
         neutral, tensor = identity(task.tensor), task.tensor
-        body = assuming(version.known, self._scaled(task)[1])
-        body = guarded(body, self.buffers, version.known, self._fixed_lanes(version))
+        scale, body = self._scaled(task)
+        body = guarded(assuming(version.known, body), self.buffers, version.known, self._fixed_lanes(version))
         storing, adding = self._split_masks(task, version)
         registers = version.registers.get(task)
         terms: dict[Copy, list[tuple[Expr, Expr]]] = {}
@@ -97,7 +99,7 @@ class Body:
             )
         if registers is None:
             for copy, own in terms.items():
-                yield from self._store(task, copy, own, storing, version)
+                yield from self._store(task, copy, _times(scale, own), storing, version)
             return
         # The accumulators take turns, so that the operands of one term are dead before the next are loaded.
         for turn in itertools.zip_longest(*terms.values()):
@@ -109,7 +111,7 @@ class Body:
         scale, storing = self._scaled(task)[0], self._split_masks(task, version)[0]
         for copy in self._copies(version, self.written[task]):
             own = [register for key, register in registers.items() if set(copy) <= set(key)]
-            yield from self._store(task, copy, [(TRUE, r if scale == 1 else scale * r) for r in own], storing, version)
+            yield from self._store(task, copy, _times(scale, [(TRUE, r) for r in own]), storing, version)
 
     def targets(self, task: Task, version: Version) -> Iterator[Read]:
         """The first element that each copy writes, unless data decide it."""
@@ -192,8 +194,8 @@ class Body:
         """A sum's constant factor waits until the sum is stored."""
         body = self.bodies[task]
         body = to_float(body) if task.tensor.kind is Kind.REAL else body
-        accumulates = self.home[task] < len(self.bounds.levels) and task.tensor.reduction is Reduction.SUM
-        return split_coefficient(body) if accumulates else (1.0, body)
+        is_sum = task.tensor.reduction is Reduction.SUM and not self.written[task].issuperset(self.plan.order)
+        return split_coefficient(body) if is_sum else (1.0, body)
 
     def _store(
         self, task: Task, copy: Copy, terms: list[tuple[Expr, Expr]], masks: Sequence[Expr], version: Version
@@ -205,6 +207,15 @@ class Body:
             mask = all_of(mask, self.buffers[tensor.name].holds(subscripts))
         if mask is not FALSE and (terms or task.initial):
             yield Update(tensor.read(subscripts), tensor.reduction, identity(tensor), terms, task.initial, mask)
+
+
+def _times(scale: float, terms: list[tuple[Expr, Expr]]) -> list[tuple[Expr, Expr]]:
+    """The terms of a sum with their common factor, which those without a mask share."""
+    if scale == 1:
+        return terms
+    plain = [value for mask, value in terms if mask is TRUE]
+    grouped = [(TRUE, reduce(operator.add, plain))] if plain else []
+    return [(mask, scale * value) for mask, value in (*grouped, *(term for term in terms if term[0] is not TRUE))]
 
 
 def _unwrapped(value: Expr, neutral: Expr) -> tuple[Expr, Expr]:
