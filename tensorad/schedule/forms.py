@@ -180,17 +180,16 @@ def _split_by_residue(
 
 def _by_records(statement: Statement, facts: tuple[Expr, ...], estimates: Estimates) -> Statement:
     """Y[j] = X[j//2] is Y[2*q+r] = X[q], whose loads are whole vectors."""
-    index = statement.subscripts[-1] if statement.subscripts else None
-    if not isinstance(index, Index) or statement.reduced or estimates.trips(statement)[index] <= SHORT:
-        return statement
     last = postorder(*(read.args[-1] for read in statement.reads if read.args))
-    divisions = {n.args for n in last if isinstance(n, Apply) and n.op == "floordiv" and index in n.indices}
-    match list(divisions):
-        case [(dividend, Const(length))] if dividend is index and length <= MAX_FIELDS:
-            field = Index(fresh_name("r", {each.name for each in statement.indices}))
-            change = {index // length: index, index % length: field, index: length * index + field}
-            records = statement.substitute(change, (*statement.indices, field))
-            return tidied(records.where(in_range(field, Const(length))), facts) or statement
+    divisions = {n.args for n in last if isinstance(n, Apply) and n.op == "floordiv"}
+    for index in statement.reduced or statement.subscripts[-1:]:
+        match [args for args in divisions if index in args[0].indices]:
+            case [(Index() as dividend, Const(length))] if dividend is index and length <= MAX_FIELDS:
+                if estimates.trips(statement)[dividend] > SHORT:
+                    field = Index(fresh_name("r", {each.name for each in statement.indices}))
+                    change = {index // length: index, index % length: field, index: length * index + field}
+                    records = statement.substitute(change, (*statement.indices, field))
+                    return tidied(records.where(in_range(field, Const(length))), facts) or statement
     return statement
 
 

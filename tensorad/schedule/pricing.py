@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from tensorad.ir.build import split_coefficient
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, postorder, substitute
+from tensorad.ir.loops import solve_for
 from tensorad.optimize.estimate import EXPENSIVE, operation_cost
 from tensorad.schedule.shape import MAX_FIELDS, Shape, step_along
 from tensorad.schedule.tree import Task
@@ -21,6 +22,7 @@ from tensorad.schedule.tree import Task
 # In cycles.
 OPERATION = LOAD = 0.5
 VECTOR_LOAD, UNALIGNED_LOAD = 0.7, 0.9  # some come from the second-level cache
+WRAPPED_LOAD = 3  # of a vector that straddles a periodic boundary
 LATENCY = 4  # of an addition
 ACROSS_LANES = 5  # to add up the lanes of a vector
 OVERLAPPING_STORE = 6  # to read back a row that a masked store has just overlapped
@@ -81,6 +83,7 @@ class Pricing:
             work[own].arithmetic += sums * OPERATION
         self.work = dict(work)  # of one copy of the body, by the indices that it depends on
         self._stores = [self._store(task) for task in tasks]
+        self._fields = {task.write.args[-1] for task in tasks if self._stride(task.write) in range(2, MAX_FIELDS + 1)}
         self._reads = [node for node in nodes if isinstance(node, Read)]
         self._has_long_latency = any(operation_cost(node) > EXPENSIVE for node in nodes)
 
@@ -91,18 +94,24 @@ class Pricing:
         taken = {test: Const(self.shape.estimates.value(test) != 0) for test in on_sizes}
         return [substitute(body, taken) for body in bodies] if taken else bodies
 
+    def _stride(self, access: Read) -> float | None:
+        """How far apart the lanes are; None if not evenly."""
+        step = step_along(access, self.vector) if self.vector is not None and access.kind is Kind.REAL else None
+        return None if step is None else step[1] * self.spacing(access, step[0])
+
     def _access(self, access: Read) -> float:
-        if self.vector not in access.indices:
+        if self.vector is None or self.vector not in access.indices:
             return LOAD
-        step = step_along(access, self.vector) if access.kind is Kind.REAL else None
-        if step is None:
+        if (stride := self._stride(access)) is None:
             return 1.5 * self.lanes  # a gather
-        axis, stride = step[0], step[1] * self.spacing(access, step[0])
         if abs(stride) > MAX_FIELDS:
             return 0.8 * self.lanes
         if stride != 1:
             return 1.0 + abs(stride) / 2  # loads and shuffles
-        return VECTOR_LOAD if access.args[axis] is self.vector else UNALIGNED_LOAD
+        subscript = next(arg for arg in access.args if self.vector in arg.indices)
+        if self.vector in self.shape.short and not solve_for(self.vector, subscript)[0]:
+            return WRAPPED_LOAD
+        return VECTOR_LOAD if subscript is self.vector else UNALIGNED_LOAD
 
     def _store(self, task: Task) -> float:
         moving = self._access(task.write)
@@ -158,7 +167,7 @@ class Pricing:
             total += runs * (_busy(level) + OUTER_STEP + MISPREDICTION * (loop in shape.data_bounded))
             runs *= steps[loop]
         total += runs * (_busy(innermost, chain) + INNER_STEP + self._row_jumps(loops))
-        return total * self._triangles(unroll) * self._bulk(unroll, size)
+        return total * self._triangles(unroll) * self._unknown_constants(unroll) * self._bulk(unroll, size)
 
     def _steps(self, index: Index, count: int) -> float:
         shape, is_vector = self.shape, index is self.vector
@@ -188,6 +197,12 @@ class Pricing:
             elif not indices.isdisjoint(unroll):
                 factor *= 1.6
         return factor
+
+    def _unknown_constants(self, unroll: Unroll) -> float:
+        """Known exponents share their products, and known fields are stored as whole records."""
+        shape = self.shape
+        looping = {i for i in shape.short if i is not self.vector and not shape.is_whole(i, unroll.get(i, 1))}
+        return (3 if looping & shape.exponents else 1) * (1.5 if looping & self._fields else 1)
 
     def _bulk(self, unroll: Unroll, size: float) -> float:
         """What long code and many rows cost, above all rows that share no load."""

@@ -139,7 +139,8 @@ class Planner:
         length = len(self.shape.short[index])
         if index in self.shape.tiled:
             return [count for count in range(2, int(trips) + 1) if -length % count <= length // 16]
-        return [count for count in range(2, min(length, 16) + 1) if length % count == 0 or count <= 8 < length - 4]
+        most = length if index in self.shape.exponents else min(length, 16)
+        return [count for count in range(2, most + 1) if length % count == 0 or count <= 8 < length - 4]
 
     def _with_panel(self, plan: Plan, is_temporary: Callable[[str], bool]) -> Plan:
         """A matrix operand with long rows is copied into a dense panel, which many register tiles then use."""

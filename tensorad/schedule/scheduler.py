@@ -5,8 +5,8 @@
     groups    what runs together, along which axis?     tiles     how long are tiles and chunks?
     fuse      what shares a loop nest?                  storage   how much of each tensor exists at once?
 
-`histories` blocks the sums over a recurrence's past. `registers` prices and plans single nests for all of them,
-and `nests` turns a plan into loops.
+`histories` blocks the sums over a recurrence's past, and `scalars` writes out its steps if they are tiny. `registers`
+prices and plans single nests for all of them, and `nests` turns a plan into loops.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from tensorad.schedule.histories import block_histories
 from tensorad.schedule.layout import choose_layouts
 from tensorad.schedule.machine import LANES, Machine
 from tensorad.schedule.recompute import recomputed, stored_whole
+from tensorad.schedule.scalars import with_scalar_steps
 from tensorad.schedule.storage import Buffer, allocate
 from tensorad.schedule.tasks import sequence, time_axes
 from tensorad.schedule.tiles import arrange
@@ -108,5 +109,6 @@ def _arranged(context: Context) -> Schedule:
     program, regions = narrow(context.program)
     nodes = sequence(program, evaluation_order(program), regions, context)
     nodes = absorb_neighbours(nodes, context)
-    body = arrange(checkpoint(nodes, context) if context.machine.short_of_memory else nodes, context)
+    nodes = checkpoint(nodes, context) if context.machine.short_of_memory else nodes
+    body = arrange(with_scalar_steps(nodes, context), context)
     return Schedule(body, allocate(body, context), context)

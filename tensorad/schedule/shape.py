@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from tensorad.ir.build import linear_form
-from tensorad.ir.expr import Apply, Const, Expr, Index, Read
+from tensorad.ir.expr import Apply, Const, Expr, Index, Read, postorder
 from tensorad.ir.loops import UnboundedError, extent_of, inequalities, solve_for
 from tensorad.ir.program import Program
-from tensorad.optimize.estimate import SHORT, Estimates
+from tensorad.optimize.estimate import SHORT, Estimates, whole_exponent
 from tensorad.schedule.tree import Nest
 
 MEDIUM = 128  # a loop that is typically longer than this may be of any length
@@ -23,6 +23,8 @@ class Shape:
         self.short = constant_extents(nest.indices, nest.conditions)
         self.tiled = nest.tasks[0].tiled.keys()
         self.written = [task.write.indices.intersection(nest.indices) for task in nest.tasks]
+        operations = (n for n in postorder(*(task.statement.body for task in nest.tasks)) if isinstance(n, Apply))
+        self.exponents = {index for n in operations if (power := whole_exponent(n)) for index in power.indices}
         self.data_bounded = data_bounded(nest.indices, nest.conditions)
         # On these, another loop's bound depends in a way that has no hull, as with `start[i]`: they cannot be unrolled.
         self.rigid: set[Index] = set()

@@ -11,9 +11,10 @@ from fuzz.cases import explore, numbered
 from fuzz.checks import DisagreementError, Trial
 
 from tensorad.errors import CompileError
+from tensorad.ir.expr import Const
 from tensorad.pipeline import parse
 from tensorad.schedule.transpose import transposed_source
-from tensorad.schedule.tree import Nest, Steps, Tiles, walk
+from tensorad.schedule.tree import Nest, Steps, Tiles, tasks_in, walk
 
 PATIENCE = 20  # seconds of this process's own time, after which a case counts as hanging
 STATED_LIMIT = "only data bounds"  # of the terms of a maximum or a product, which its derivative has to store
@@ -38,6 +39,8 @@ def features(schedule):
             yield from ("recurrences in tiles" for inner in node.body if isinstance(inner, Steps))
         elif isinstance(node, Steps):
             yield "recurrences"
+            written = (task.write for task in tasks_in(node) if not task.statement.indices)
+            yield from ["scalar states"] * any(isinstance(arg, Const) for write in written for arg in write.args)
             yield from ["checkpoints"] * bool(node.windows)
             yield from ("tiles in recurrences" for inner in node.body if isinstance(inner, Tiles))
         elif isinstance(node, Nest):

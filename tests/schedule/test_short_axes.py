@@ -1,5 +1,7 @@
 """Records, bands, strided writes and searches: each gets vector code, with the values of plain NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,27 @@ def test_values(dtype):
     windows = x[:-2].reshape(-1, 3)
     expected = np.where(windows == windows.max(1, keepdims=True), 2 * windows, 0)
     np.testing.assert_array_equal(ta.grad(ta.compile(POOL))(x), [*expected.flat, 0, 0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("lengths", [(1,), (2,), (3,), (13,), (33, 47, 64)])
+def test_periodic_and_clamped_reads_at_the_boundaries(dtype, lengths):
+    kernel = ta.compile(
+        "input u[B,N]\ny[b < B, i < N] = u[b,(i+1)%N] + 2*u[b,(i-3)%N] + 4*u[b,(5-i)%N] + 8*u[b,clamp(2*i-3,0,N-1)]"
+    )
+    for length in lengths:
+        u, i = np.arange(2 * length, dtype=dtype).reshape(2, -1) ** 2, np.arange(length)
+        places = [(i + 1) % length, (i - 3) % length, (5 - i) % length, np.clip(2 * i - 3, 0, length - 1)]
+        np.testing.assert_array_equal(kernel(u), sum(2**n * u[:, place] for n, place in enumerate(places)))
+
+
+def test_a_tiny_state_is_stepped_in_scalars():
+    text = "input A[3,3], x[T,3]\ny[t < T, i < 3] = x[t,i] + (sum_{j <= i} A[i,j]*y[t-1,j] if t > 0 else 0)"
+    assert not any(plan.order for plan in plans(text))
+    rng = np.random.default_rng(0)
+    a, x = 0.3 * rng.standard_normal((3, 3)), rng.standard_normal((200, 3))
+    expected = list(itertools.accumulate(x, lambda y, row: row + np.tril(a) @ y))
+    np.testing.assert_allclose(ta.compile(text)(a, x), expected, atol=1e-13)
 
 
 def test_a_float32_search_is_exact_past_the_whole_numbers_of_float32():

@@ -25,6 +25,7 @@ from tensorad.schedule.context import Context
 from tensorad.schedule.lowering.bounds import Bounds
 from tensorad.schedule.lowering.code import Code, Declare, Update
 from tensorad.schedule.lowering.safety import distrusted, guarded
+from tensorad.schedule.lowering.wraps import without_wraps
 from tensorad.schedule.machine import LANES
 from tensorad.schedule.pricing import accumulator_indices
 from tensorad.schedule.registers import Plan
@@ -86,7 +87,10 @@ class Body:
         """The innermost body's part for one task."""
         neutral, tensor = identity(task.tensor), task.tensor
         scale, body = self._scaled(task)
-        body = guarded(assuming(version.known, body), self.buffers, version.known, self._fixed_lanes(version))
+        body = assuming(version.known, body)
+        if self.plan.vector is not None:
+            body = without_wraps(body, self.plan.vector, (*version.known, *version.masks))
+        body = guarded(body, self.buffers, version.known, self._fixed_lanes(version))
         storing, adding = self._split_masks(task, version)
         registers = version.registers.get(task)
         terms: dict[Copy, list[tuple[Expr, Expr]]] = {}
