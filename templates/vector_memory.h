@@ -67,6 +67,43 @@ TA_INLINE void ta_store_masked(ta_real *p, ta_vec v, ta_mask m) {
 #endif
 }
 
+/* A loop over lanes. With AVX-512 the compiler can vectorise it; otherwise it would pass them through memory. */
+#if TA_X86 == 512
+#define TA_FOR_LANES for (int lane = 0; lane < TA_LANES; lane++)
+#else
+#define TA_FOR_LANES _Pragma("GCC unroll 8") for (int lane = 0; lane < TA_LANES; lane++)
+#endif
+
+TA_INLINE ta_vec ta_pack(const ta_real *lanes) {
+#define TA_PACKED(l) lanes[l]
+    return TA_X86 == 512 ? ta_load(lanes) : (ta_vec)TA_EACH_LANE(TA_PACKED);
+}
+
+/* The lanes whose bytes are not 0. */
+TA_INLINE ta_mask ta_load_flags(const uint8_t *p) {
+#if TA_X86 == 512
+    typedef char bytes __attribute__((vector_size(16)));
+    typedef uint64_t words __attribute__((vector_size(16)));
+    uint64_t low, high;
+    __builtin_memcpy(&low, p, 8), __builtin_memcpy(&high, p + TA_LANES - 8, 8);
+    return (ta_mask)__builtin_ia32_pmovmskb128((bytes)((bytes)(words){low, high} != 0));
+#else
+#define TA_FLAG(l) p[l]
+    return ta_made_mask((ta_mask)((ta_ivec)TA_EACH_LANE(TA_FLAG) != 0));
+#endif
+}
+
+TA_INLINE ta_mask ta_load_flags_masked(const uint8_t *p, ta_mask m) {
+    TA_HIDE(p);
+    if (!ta_any(ta_not(m))) return ta_load_flags(p);
+    uint32_t bits = 0;
+    for (int l = 0; l < TA_LANES; l++) {
+        TA_HIDE(p);
+        if (ta_lane_on(m, l)) bits |= (uint32_t)(p[l] != 0) << l;
+    }
+    return ta_mask_from_bits(bits);
+}
+
 #define TA_KNOWN_IN(n, low, high) (__builtin_constant_p(n) && (n) >= (low) && (n) <= (high))
 
 TA_INLINE ta_vec ta_reverse(ta_vec v) { return ta_shuffle(v, v, TA_LANES - 1 - ta_lane_numbers()); }

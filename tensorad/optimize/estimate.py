@@ -9,7 +9,7 @@ from functools import lru_cache
 from tensorad.ir.build import linear_form, to_int
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Size, Variable, postorder, sizes, substitute
 from tensorad.ir.functions import FUNCTIONS
-from tensorad.ir.loops import UnboundedError, bounded_order, loop_nest
+from tensorad.ir.loops import UnboundedError, bounded_order, extent_of, loop_nest
 from tensorad.ir.program import Program, Statement, Tensor
 
 LARGE = 2048  # stands for a size of which nothing is known
@@ -51,6 +51,15 @@ def _evaluated(expr: Expr, values: tuple[int | None, ...]) -> int | None:
     given = zip(_variables(expr), values, strict=True)
     result = substitute(expr, {variable: Const(value) for variable, value in given if value is not None})
     return int(result.value) if isinstance(result, Const) else None
+
+
+def constant_ends(index: Index, conditions: Sequence[Expr]) -> tuple[int, int] | None:
+    """The bounds that an index has of its own, if they are constants."""
+    try:
+        lower, upper = extent_of(index, [index], [c for c in conditions if c.indices == {index}])
+    except UnboundedError:
+        return None
+    return (lower.value, upper.value) if isinstance(lower, Const) and isinstance(upper, Const) else None
 
 
 class Estimates:
@@ -128,6 +137,8 @@ class Estimates:
                 lower, upper = self.value(loop.lower, middle), self.value(loop.upper, middle)
                 if lower is None or upper is None:
                     lower, upper = 0, DATA_DEPENDENT_TRIPS
+                elif upper <= lower:  # the typical sizes need not fit each other, as the real ones will
+                    lower, upper = constant_ends(loop.index, conditions) or (lower, upper)
                 trips[loop.index], middle[loop.index] = max(upper - lower, 1), (lower + upper) // 2
             self._trips[key] = trips, middle
         return self._trips[key]

@@ -26,7 +26,7 @@ from tensorad.ir.program import Program, Reduction, Statement, Tensor, fresh_nam
 from tensorad.optimize.estimate import SHORT, Estimates, cost
 from tensorad.optimize.hoist import stays_in_order
 from tensorad.optimize.temporaries import Temporaries, is_bound
-from tensorad.schedule.shape import MAX_FIELDS, constant_extents
+from tensorad.schedule.shape import constant_extents
 from tensorad.schedule.tree import identity
 
 WORTH_STORING = 4  # operations and loads that storing a term saves
@@ -179,13 +179,13 @@ def _split_by_residue(
 
 
 def _by_records(statement: Statement, facts: tuple[Expr, ...], estimates: Estimates) -> Statement:
-    """Y[j] = X[j//2] is Y[2*q+r] = X[q], whose loads are whole vectors."""
+    """Y[j] = X[j//2] is Y[2*q+r] = X[q], whose loads are whole vectors or single elements, but not gathers."""
     last = postorder(*(read.args[-1] for read in statement.reads if read.args))
-    divisions = {n.args for n in last if isinstance(n, Apply) and n.op == "floordiv"}
+    divisions = {n.args for n in last if isinstance(n, Apply) and n.op in ("floordiv", "mod")}
     for index in statement.reduced or statement.subscripts[-1:]:
         match [args for args in divisions if index in args[0].indices]:
-            case [(Index() as dividend, Const(length))] if dividend is index and length <= MAX_FIELDS:
-                if estimates.trips(statement)[dividend] > SHORT:
+            case [(Index() as dividend, Const(length))] if dividend is index:
+                if estimates.trips(statement)[dividend] > max(SHORT, 2 * length):
                     field = Index(fresh_name("r", {each.name for each in statement.indices}))
                     change = {index // length: index, index % length: field, index: length * index + field}
                     records = statement.substitute(change, (*statement.indices, field))

@@ -83,7 +83,8 @@ class Pricing:
             work[own].arithmetic += sums * OPERATION
         self.work = dict(work)  # of one copy of the body, by the indices that it depends on
         self._stores = [self._store(task) for task in tasks]
-        self._fields = {task.write.args[-1] for task in tasks if self._stride(task.write) in range(2, MAX_FIELDS + 1)}
+        records = (task.write for task in tasks if self._stride(task.write) in range(2, MAX_FIELDS + 1))
+        self._fields = {index for write in records for index in write.args[-1].indices}
         self._reads = [node for node in nodes if isinstance(node, Read)]
         self._has_long_latency = any(operation_cost(node) > EXPENSIVE for node in nodes)
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from tensorad.ir.build import linear_form
 from tensorad.ir.expr import Apply, Const, Expr, Index, Read, postorder
-from tensorad.ir.loops import UnboundedError, extent_of, inequalities, solve_for
+from tensorad.ir.loops import inequalities, solve_for
 from tensorad.ir.program import Program
-from tensorad.optimize.estimate import SHORT, Estimates, whole_exponent
+from tensorad.optimize.estimate import SHORT, Estimates, constant_ends, whole_exponent
 from tensorad.schedule.tree import Nest
 
 MEDIUM = 128  # a loop that is typically longer than this may be of any length
@@ -57,15 +57,8 @@ def data_bounded(indices: Sequence[Index], conditions: Sequence[Expr]) -> set[In
 
 def constant_extents(indices: Sequence[Index], conditions: Sequence[Expr]) -> dict[Index, range]:
     """The indices that are short and that have constant bounds of their own."""
-    found = {}
-    for index in indices:
-        try:
-            lower, upper = extent_of(index, [index], [c for c in conditions if c.indices == {index}])
-        except UnboundedError:
-            continue
-        if isinstance(lower, Const) and isinstance(upper, Const) and upper.value - lower.value <= SHORT:
-            found[index] = range(lower.value, upper.value)
-    return found
+    found = {index: range(*ends) for index in indices if (ends := constant_ends(index, conditions))}
+    return {index: values for index, values in found.items() if len(values) <= SHORT}
 
 
 def record_length(program: Program, access: Read, axis: int) -> float:

@@ -9,7 +9,7 @@ import tensorad as ta
 from tensorad import autodiff, pipeline
 from tensorad.schedule.machine import Machine
 from tensorad.schedule.scheduler import schedule
-from tensorad.schedule.tree import Nest, Tiles, walk
+from tensorad.schedule.tree import Nest, Steps, Tiles, walk
 
 BAND = "input x[N]\ny[i < N] = sum_{j < N | i-2 <= j <= i+3} x[i]*x[j]"
 POOL = "input x[N]\ny[i < N//3] = max_{k < 3} x[3*i+k]\nL = sum_i y[i]^2"
@@ -68,9 +68,25 @@ def test_periodic_and_clamped_reads_at_the_boundaries(dtype, lengths):
         np.testing.assert_array_equal(kernel(u), sum(2**n * u[:, place] for n, place in enumerate(places)))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_flags_labels_and_blocks_along_the_vectors(dtype):
+    rng = np.random.default_rng(0)
+    x, flags, c = rng.integers(1, 9, (6, 531)).astype(dtype), rng.random((6, 531)) < 0.5, np.arange(531)
+    labels = np.array([0, 530, 17, -1, 2**63 - 1, -(2**63)])
+    kernel = ta.compile(
+        "input x[B,C], m[B,C]: bool, l[B]: int\n"
+        "y[b,c] = x[b,c]*m[b,c] + 10*(c == l[b]) + (20 if 2*c < l[b] else 0)\n"
+        "z[b < B, c < C] = x[b,c//50]*pad(x[b,c%50])\noutput y, z"
+    )
+    y, z = kernel(x, flags, labels)
+    np.testing.assert_array_equal(y, x * flags + 10 * (c == labels[:, None]) + 20 * (2 * c < labels[:, None]))
+    np.testing.assert_array_equal(z, x[:, c // 50] * x[:, c % 50])
+
+
 def test_a_tiny_state_is_stepped_in_scalars():
     text = "input A[3,3], x[T,3]\ny[t < T, i < 3] = x[t,i] + (sum_{j <= i} A[i,j]*y[t-1,j] if t > 0 else 0)"
-    assert not any(plan.order for plan in plans(text))
+    (steps,) = (node for node in scheduled(pipeline.parse(text)).body if isinstance(node, Steps))
+    assert not any(nest.indices for nest in steps.body)
     rng = np.random.default_rng(0)
     a, x = 0.3 * rng.standard_normal((3, 3)), rng.standard_normal((200, 3))
     expected = list(itertools.accumulate(x, lambda y, row: row + np.tril(a) @ y))

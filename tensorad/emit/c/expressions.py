@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorad.emit.c.names import Names
-from tensorad.ir.build import affine, ceildiv, floordiv, linear_form, nonnegative
+from tensorad.ir.build import TRUE, affine, ceildiv, floordiv, linear_form, maximum, minimum, select
 from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Read, Variable, postorder
 from tensorad.ir.loops import solve_for
 from tensorad.optimize.estimate import whole_exponent
@@ -18,6 +18,7 @@ from tensorad.schedule.machine import LANES
 from tensorad.schedule.storage import Buffer
 
 ATOM, UNARY, PRODUCT, SUM, COMPARISON, CONJUNCTION, CHOICE = range(7)  # from the tightest binding
+FAR = 2**62  # beyond any index, and yet safe to add one to
 MAX_INLINE = 70  # characters
 SCALAR_TYPES = {Kind.BOOL: "int", Kind.INT: "int64_t", Kind.REAL: "ta_real"}
 
@@ -266,6 +267,8 @@ class Expressions:
                 return self.element(node)
             case Read(kind=Kind.REAL) if (stride := self.stride(node)) is not None:
                 return self.move("load", node, stride)
+            case Apply("ge0", (test,)) if (flags := self._adjacent_flags(test + 1)) is not None:
+                return flags
             case Apply("select", (condition, Read() as read, Const(0))) if read.tensor in self.buffers:
                 if not self.varies(read):
                     mask = self.value(condition)
@@ -283,13 +286,9 @@ class Expressions:
                 if self.varies(condition):
                     return call("ta_select", self.value(condition), *sides)
                 return _choice(self.value(condition), *sides)
-            case Apply("ge0", (value,)) if (form := solve_for(self.vector, value))[0] and not value.has_reads:
-                step = form[0]
-                if step > 0:
-                    return call("ta_lanes_from", self._first_lane(ceildiv(-form[1], step) - self.vector))
-                return call("ta_lanes_below", self._first_lane(floordiv(form[1], -step) + 1 - self.vector))
-            case Apply("eq0", (value,)) if solve_for(self.vector, value)[0] and not value.has_reads:
-                return call("ta_and", self.lanes(nonnegative(value)), self.lanes(nonnegative(-value)))
+            case Apply("ge0" | "eq0" as op, (value,)) if (linear := self._linear_in_lanes(value)) is not None:
+                mask = self._nonnegative_lanes(linear)
+                return mask if op == "ge0" else call("ta_and", mask, self._nonnegative_lanes(-linear))
             case Apply("not" | "and" | "or" as op, args):
                 masks = [self.lanes(arg) for arg in args]
                 while len(masks) > 1:
@@ -312,14 +311,38 @@ class Expressions:
                 return call(f"ta_v{op}", *map(self.lanes, args))
         return self._lane_by_lane(node)
 
+    def _linear_in_lanes(self, value: Expr) -> Expr | None:
+        """An integer with the same sign that is linear in the vector index, and that no data can overflow."""
+        assert self.vector is not None
+        data = [(term, c) for term, c in linear_form(value)[0].items() if term.has_reads]
+        if not solve_for(self.vector, value)[0] or len(data) > 1 or any(abs(c) > 1 for _, c in data):
+            return None
+        return value + affine(pair for t, c in data for pair in ((t, -c), (minimum(maximum(t, -FAR), FAR), c)))
+
+    def _nonnegative_lanes(self, value: Expr) -> Text:
+        assert self.vector is not None
+        step, rest = solve_for(self.vector, value)
+        if step > 0:
+            return call("ta_lanes_from", self._first_lane(ceildiv(-rest, step) - self.vector))
+        return call("ta_lanes_below", self._first_lane(floordiv(rest, -step) + 1 - self.vector))
+
+    def _adjacent_flags(self, node: Expr) -> Text | None:
+        """The mask, if the node reads booleans that lie side by side."""
+        guard, read = node.args[:2] if isinstance(node, Apply) and node.op == "select" else (TRUE, node)
+        if not isinstance(read, Read) or node is not select(guard, read, 0) or any(a.has_reads for a in read.args):
+            return None
+        if self.buffers[read.tensor].tensor.kind is not Kind.BOOL or self.stride(read) is not Const(1):
+            return None
+        masks = [] if guard is TRUE else [self.lanes(guard)]
+        return call(f"ta_load_flags{'_masked' * len(masks)}", self.address(read), *masks)
+
     def _lane_by_lane(self, node: Expr) -> Text:
         """The way out for what has no vector form, such as a gather."""
         scalar, name = self._scalar(node, True), self.names.fresh("v")
-        loop = "for (int lane = 0; lane < TA_LANES; lane++)"
         if node.kind is Kind.REAL:
-            self.lines += [f"ta_vec {name} = {{0}};", f"{loop} {name}[lane] = {scalar.code};"]
-            return Text(name)
-        self.lines += [f"uint32_t {name} = 0;", f"{loop} {name} |= (uint32_t)(({scalar.code}) != 0) << lane;"]
+            self.lines += [f"ta_real {name}[TA_LANES];", f"TA_FOR_LANES {name}[lane] = {scalar.code};"]
+            return call("ta_pack", Text(name))
+        self.lines += [f"uint32_t {name} = 0;", f"TA_FOR_LANES {name} |= (uint32_t)(({scalar.code}) != 0) << lane;"]
         return call("ta_mask_from_bits", Text(name))
 
 

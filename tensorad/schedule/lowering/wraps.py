@@ -17,32 +17,29 @@ from tensorad.ir.loops import solve_for
 MAX_WRAPS = 2  # in one read, as in a clamp
 
 
-def wraps_in(access: Read, vector: Index) -> list[Apply]:
-    """Inner ones first."""
-    operations = (node for node in postorder(*access.args) if isinstance(node, Apply))
-    return [node for node in operations if node.op in ("mod", "imin", "imax") and vector in node.indices]
-
-
 def without_wraps(expr: Expr, vector: Index, domain: Sequence[Expr]) -> Expr:
     """The same value wherever `domain` holds."""
 
     def by_cases(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.kind is not Kind.REAL or any(arg.has_reads for arg in node.args):
+        if not _is_gathered(node, vector) or any(arg.has_reads for arg in node.args):
             return node
-        wraps = wraps_in(node, vector)
+        operations = (each for each in postorder(*node.args) if isinstance(each, Apply) and vector in each.indices)
+        wraps = [each for each in operations if each.op in ("mod", "imin", "imax")]
         if not 0 < len(wraps) <= MAX_WRAPS or not (cases := _cases(wraps[0], vector, domain)):
             return node
         condition, *values = cases
         sides = [by_cases(substitute(node, {wraps[0]: value})) for value in values]
-        return (
-            node if any(isinstance(s, Read) and _is_gathered(s, vector) for s in sides) else select(condition, *sides)
-        )
+        return node if any(_is_gathered(side, vector) for side in sides) else select(condition, *sides)
 
     return rewrite(expr, by_cases)
 
 
-def _is_gathered(access: Read, vector: Index) -> bool:
-    return any(vector in arg.indices and not solve_for(vector, arg)[0] for arg in access.args)
+def _is_gathered(node: Expr, vector: Index) -> bool:
+    """Whether it is a load, or a test of indices, whose lanes are not evenly spaced."""
+    match node:
+        case Read(kind=Kind.REAL) | Apply("ge0"):
+            return any(vector in arg.indices and not solve_for(vector, arg)[0] for arg in node.args)
+    return False
 
 
 def _cases(wrap: Apply, vector: Index, domain: Sequence[Expr]) -> tuple[Expr, Expr, Expr] | None:
