@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorad.emit.c.names import Names
 from tensorad.ir.build import TRUE, affine, ceildiv, floordiv, linear_form, maximum, minimum, select
-from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Read, Variable, postorder
+from tensorad.ir.expr import Affine, Apply, Const, Expr, Index, Kind, Read, Variable, postorder, sizes
 from tensorad.ir.loops import solve_for
 from tensorad.optimize.estimate import whole_exponent
 from tensorad.schedule.machine import LANES
@@ -278,7 +278,8 @@ class Expressions:
                     return self._lane_by_lane(node)
                 mask = self.lanes(condition)
                 load = self.move("load", read, stride, mask=mask)
-                if any(arg.has_reads for arg in read.args):  # even the address of a wild subscript can overflow
+                # Even the address of a wild subscript can overflow, and an empty load far from its array is slow.
+                if any(arg.has_reads or (self.varies(arg) and set(sizes(arg)) - {LANES}) for arg in read.args):
                     return _choice(call("ta_any", mask), load, self.lanes(Const(0.0)))
                 return load
             case Apply("select" | "when", (condition, a, *b)):
