@@ -259,8 +259,8 @@ TA_OUTLINE void ta_transpose_blocks(ta_real *dst, int64_t dst_stride, const ta_r
 
 /* Splits `count` records of 2 to 4 fields, x0 y0 z0 x1 y1 z1 ..., into a row for each field. */
 TA_INLINE void ta_unzip(ta_real *dst, int64_t dst_stride, const ta_real *src, int64_t count, int64_t fields) {
-    int64_t i = 0;
-    for (; i + TA_LANES <= count; i += TA_LANES) {
+    const int64_t whole = count - count % TA_LANES;
+    for (int64_t i = 0; i < whole; i += TA_LANES) {
 #define TA_RECORDS(k) ta_load(src + i * fields + (k < fields ? k : 0) * TA_LANES)
         ta_vec v[4] = {TA_RECORDS(0), TA_RECORDS(1), TA_RECORDS(2), TA_RECORDS(3)};
 #pragma GCC unroll 4
@@ -268,7 +268,7 @@ TA_INLINE void ta_unzip(ta_real *dst, int64_t dst_stride, const ta_real *src, in
             if (f < fields)
                 ta_store(dst + f * dst_stride + i, ta_shuffle_many(v, fields, ta_lane_numbers() * (ta_int)fields + f));
     }
-    for (; i < count; i++)
+    for (int64_t i = whole; i < count; i++)
         for (int f = 0; f < fields; f++) dst[f * dst_stride + i] = src[i * fields + f];
 }
 
@@ -284,13 +284,13 @@ TA_INLINE void ta_store_records(ta_real *p, int64_t fields, const ta_vec v[4]) {
 
 /* Joins 2 to 4 rows into `count` records, x0 y0 z0 x1 y1 z1 ... */
 TA_INLINE void ta_zip(ta_real *dst, const ta_real *src, int64_t src_stride, int64_t count, int64_t fields) {
-    int64_t i = 0;
-    for (; i + TA_LANES <= count; i += TA_LANES) {
+    const int64_t whole = count - count % TA_LANES;
+    for (int64_t i = 0; i < whole; i += TA_LANES) {
 #define TA_FIELD(f) ta_load(src + (f < fields ? f : 0) * src_stride + i)
         ta_vec v[4] = {TA_FIELD(0), TA_FIELD(1), TA_FIELD(2), TA_FIELD(3)};
         ta_store_records(dst + i * fields, fields, v);
     }
-    for (; i < count; i++)
+    for (int64_t i = whole; i < count; i++)
         for (int f = 0; f < fields; f++) dst[i * fields + f] = src[f * src_stride + i];
 }
 

@@ -191,6 +191,13 @@ def test_sse2_code_with_joined_masks_compiles():
     assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
 
 
+def test_records_that_fill_whole_vectors_compile_without_a_warning():
+    text = "input x[K,K,3]\nY[i < 4,j < K] = sum_{k < K} x[max(k-1,0),j-j%2,i%3]*x[clamp(2*j-3,0,K-1),k,1]"
+    campaign, machine = Campaign(), Machine(32, 32, tile_bytes=256)
+    campaign.check({0: Case(Formula(text), (), (1, 1, 32, 1), machine)}, Build(vector_bytes=32, flags="-O2"))
+    assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
+
+
 def test_a_maximum_that_only_one_argument_can_meet_bounds_a_loop():
     text = (
         "size N\ninput x[N//2,M], y[N//2]\n"
