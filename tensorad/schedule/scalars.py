@@ -57,11 +57,11 @@ def _is_tiny(steps: Steps, context: Context) -> bool:
 
 
 def _box(task: Task) -> dict[Index, range]:
-    """Of the indices whose ends are constant."""
+    """Of the indices whose ends are constant, and near each other."""
     box = {}
     for index in task.statement.indices:
         match static_extent(task, index):
-            case Const(lower), Const(upper):
+            case Const(lower), Const(upper) if upper - lower <= MAX_POINTS:
                 box[index] = range(lower, upper)
     return box
 

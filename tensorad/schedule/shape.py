@@ -58,7 +58,7 @@ def data_bounded(indices: Sequence[Index], conditions: Sequence[Expr]) -> set[In
 def constant_extents(indices: Sequence[Index], conditions: Sequence[Expr]) -> dict[Index, range]:
     """The indices that are short and that have constant bounds of their own."""
     found = {index: range(*ends) for index in indices if (ends := constant_ends(index, conditions))}
-    return {index: values for index, values in found.items() if len(values) <= SHORT}
+    return {index: values for index, values in found.items() if values.stop - values.start <= SHORT}
 
 
 def record_length(program: Program, access: Read, axis: int) -> float:

@@ -191,6 +191,12 @@ def test_sse2_code_with_joined_masks_compiles():
     assert campaign.counts["C against NumPy"] and not campaign.failures, campaign.failures[0]
 
 
+@pytest.mark.parametrize("earlier", ["0", "pad(y[i-1])"])
+def test_a_range_of_more_than_2_to_the_63_terms_compiles(earlier):
+    text = f"input x[N]\ny[i < N] = sum_{{{-(2**62)} <= k <= {2**62}}} sin({earlier} + x[i] + k)"
+    assert str(2**62) in pipeline.source(pipeline.parse(text), "c")
+
+
 def test_records_that_fill_whole_vectors_compile_without_a_warning():
     text = "input x[K,K,3]\nY[i < 4,j < K] = sum_{k < K} x[max(k-1,0),j-j%2,i%3]*x[clamp(2*j-3,0,K-1),k,1]"
     campaign, machine = Campaign(), Machine(32, 32, tile_bytes=256)
