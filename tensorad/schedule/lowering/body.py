@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from tensorad.ir.build import (
     FALSE,
@@ -16,6 +14,7 @@ from tensorad.ir.build import (
     minimum,
     split_coefficient,
     to_float,
+    total,
 )
 from tensorad.ir.domain import assuming, implies
 from tensorad.ir.expr import Apply, Const, Expr, Index, Kind, Read, reads, substitute
@@ -198,7 +197,7 @@ class Body:
         """A sum's constant factor waits until the sum is stored."""
         body = self.bodies[task]
         body = to_float(body) if task.tensor.kind is Kind.REAL else body
-        is_sum = task.tensor.reduction is Reduction.SUM and not self.written[task].issuperset(self.plan.order)
+        is_sum = task.tensor.reduction is Reduction.SUM and task.statement.reduced
         return split_coefficient(body) if is_sum else (1.0, body)
 
     def _store(
@@ -218,7 +217,7 @@ def _times(scale: float, terms: list[tuple[Expr, Expr]]) -> list[tuple[Expr, Exp
     if scale == 1:
         return terms
     plain = [value for mask, value in terms if mask is TRUE]
-    grouped = [(TRUE, reduce(operator.add, plain))] if plain else []
+    grouped = [(TRUE, total(plain))] if plain else []
     return [(mask, scale * value) for mask, value in (*grouped, *(term for term in terms if term[0] is not TRUE))]
 
 

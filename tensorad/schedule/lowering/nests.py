@@ -21,7 +21,7 @@ from tensorad.ir.build import (
     select,
 )
 from tensorad.ir.domain import implies
-from tensorad.ir.expr import Const, Expr, Index, Kind, Read, reads, substitute
+from tensorad.ir.expr import Const, Expr, Index, Kind, reads, substitute
 from tensorad.ir.loops import Loop, extent_of, solve_for
 from tensorad.ir.program import Reduction, Tensor
 from tensorad.schedule.context import Context
@@ -232,7 +232,7 @@ class _Lowering:
         # The rows lie too far apart for the hardware to foresee the next panel's.
         is_direct = not any(subscript.has_reads for subscript in operand.args)
         later = ({vector: at[vector] + width} for at in shifts if is_direct)
-        ahead = [Read(operand.tensor, (substitute(s, at) for s in operand.args), operand.kind) for at in later]
+        ahead = [self.buffers[operand.tensor].tensor.read(substitute(s, at) for s in operand.args) for at in later]
         copy = Block(vector, updates, None, ahead)
         yield For(row, self.block, minimum(self.block + self.block_rows, upper), Const(1), [copy])
         self.body.bodies[task] = substitute(task.statement.body, {operand: panel.read((row, vector))})
